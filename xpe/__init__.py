@@ -1,0 +1,42 @@
+"""Which small bridge should feed a frozen language model?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xpe.experiment import Experiment
+from xpe.settings import BASELINE, Arm
+
+if TYPE_CHECKING:
+    from xpe.bridges import (
+        LightweightSelfAttentionHead,
+        LSTMWrapper,
+        ProjectionAdapter,
+        gen_attn_head,
+        gen_lstm_head,
+        gen_mlp_head,
+    )
+    from xpe.sources import CrossPromptEncoder, TransactionEncoder
+
+__version__ = "0.1.0"
+__all__ = [
+    "BASELINE",
+    "Arm",
+    "CrossPromptEncoder",
+    "Experiment",
+    "LSTMWrapper",
+    "LightweightSelfAttentionHead",
+    "ProjectionAdapter",
+    "TransactionEncoder",
+    "gen_attn_head",
+    "gen_lstm_head",
+    "gen_mlp_head",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands which train nothing never pay for torch."""
+    if name == "stats":
+        return import_module("xpe.stats")
+    if name in __all__:
+        return getattr(import_module("xpe.sources" if name.endswith("Encoder") else "xpe.bridges"), name)
+    raise AttributeError(f"module 'xpe' has no attribute {name!r}")

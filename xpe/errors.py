@@ -1,0 +1,39 @@
+"""Mistakes that a user can mend, and the argument checks that raise them."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+
+class UserError(ValueError):
+    """Shown by the commands as one line, with exit status 2."""
+
+
+def one_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    return lines[0] if isinstance(error, UserError) else f"{type(error).__name__}: {lines[0]}"
+
+
+@contextmanager
+def explained(context: str) -> Iterator[None]:
+    """Turn whatever a library raises on a user's file, script or download into a `UserError`."""
+    try:
+        yield
+    except Exception as error:
+        raise UserError(f"{context} ({one_line(error)})") from error
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def check_count(least: int = 1, /, **values: int) -> None:
+    for name, value in values.items():
+        if not isinstance(value, int) or value < least:
+            raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def check_share(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise UserError(f"{name} must lie between 0 and 1, not {value!r}")

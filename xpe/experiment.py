@@ -1,0 +1,64 @@
+"""An experiment is a claim and the arms that test it."""
+
+import runpy
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from xpe.errors import UserError, explained
+from xpe.settings import Arm
+
+BUILT_IN = Path(__file__).parent / "experiments"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    claim: str
+    arms: dict[str, Arm]  # an arm that belongs to the other testbed is left out of a task's table
+    references: dict[str, str] = field(default_factory=dict)  # arm → its reference, where that is not the first arm
+    contrasts: dict[str, dict[str, float]] = field(default_factory=dict)  # effect → each arm's coefficient
+    headline: tuple[str, ...] = ()  # the arms or contrasts that speak to the claim; by default all
+    group: str = "unseen"  # the group that verdicts rest on
+    stability: bool = False  # also compare the first tenth of training, at the reference's rate
+    task: str | None = None  # the only task that it can run on
+    paper_recipe: bool = False  # under the paper profile, take the paper's rates and the backbone's dropout
+    tune_on: str | None = None  # go on to tune each run on each language of this group, and score that
+    published: dict[str, dict[str, float]] = field(default_factory=dict)  # arm → group → figure
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.arms or not all(isinstance(arm, Arm) for arm in self.arms.values()):
+            raise UserError("arms must map at least one name to an Arm")
+        named = {*self.references, *self.references.values(), *self.published}.union(*self.contrasts.values())
+        if unknown := (named | (set(self.headline) - set(self.contrasts))) - set(self.arms):
+            raise UserError(f"the experiment names arms that it does not have: {', '.join(sorted(unknown))}")
+
+    def reference(self, name: str) -> str:
+        return self.references.get(name, next(iter(self.arms)))
+
+    def on(self, kind: str) -> "Experiment | None":
+        """The part of the experiment that suits a testbed, if any does."""
+        arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind)}
+        references = {a: b for a, b in self.references.items() if a in arms and b in arms}
+        contrasts = {name: terms for name, terms in self.contrasts.items() if terms.keys() <= arms.keys()}
+        headline = tuple(name for name in self.headline if name in arms or name in contrasts)
+        return replace(self, arms=arms, references=references, contrasts=contrasts, headline=headline) if arms else None
+
+    def main(self) -> None:
+        """Run the calling script as `xpe run SCRIPT [OPTIONS]` would."""
+        from xpe.cli import main
+
+        main(["run", *sys.argv])
+
+
+def load_experiment(name: str) -> tuple[str, Experiment]:
+    """The name and content of an experiment, given its number, its name or the path of its script."""
+    scripts = sorted(BUILT_IN.glob("[0-9]*.py"))
+    path = next((script for script in scripts if name.zfill(2) in (script.stem, script.stem[:2])), Path(name))
+    if not path.is_file():
+        raise UserError(f"no experiment {name!r}: give a script or one of {', '.join(s.stem for s in scripts)}")
+    with explained(f"cannot load {path}"):
+        experiment = runpy.run_path(str(path)).get("EXPERIMENT")
+    if not isinstance(experiment, Experiment):
+        raise UserError(f"{path} must define EXPERIMENT = Experiment(...)")
+    return path.stem, experiment

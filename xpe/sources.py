@@ -1,0 +1,65 @@
+"""What a bridge reads: a table of virtual tokens, or one vector for each transaction."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from xpe.errors import UserError, check_count, check_share
+
+
+class CrossPromptEncoder(nn.Module):
+    """A prompt of `n` vectors: a plain soft prompt, then a `ratio` of them from a table through `bridge`.
+
+    Ratio 0 is soft prompt tuning (SPT), 1 is XPE, and anything between is DUAL.
+    """
+
+    def __init__(
+        self, n: int, d_model: int, bridge: nn.Module | None = None, ratio: float = 1.0, d_encoder: int = 256
+    ) -> None:
+        super().__init__()
+        check_share(ratio=ratio)
+        check_count(0, n=n)
+        check_count(d_model=d_model, d_encoder=d_encoder)
+        encoded = max(1, min(n - 1, int(n * ratio))) if 0 < ratio < 1 and n else int(n * ratio)
+        if encoded and bridge is None:
+            raise UserError("bridge is needed when ratio is above 0")
+        # Both tables are drawn whole, so that one seed gives a position the same start at every ratio.
+        soft, table = torch.randn(n, d_model), torch.randn(n, d_encoder)
+        self.d_model = d_model
+        self.soft = nn.Parameter(soft[: n - encoded].clone()) if encoded < n else None
+        self.table = nn.Parameter(table[n - encoded :].clone()) if encoded else None
+        self.bridge = bridge if encoded else None
+        self.stochastic = any(isinstance(module, nn.Dropout) and module.p > 0 for module in self.modules())
+
+    def forward(self, batch_size: int = 1) -> Tensor:
+        """The prompt, (batch_size, n, d_model). A bridge's dropout is drawn for each example."""
+        rows = batch_size if self.training and self.stochastic else 1
+        parts = [] if self.soft is None else [self.soft.expand(rows, -1, -1)]
+        if self.table is not None and self.bridge is not None:
+            parts.append(self.bridge(self.table.expand(rows, -1, -1)))
+        return (torch.cat(parts, dim=1) if parts else torch.empty(1, 0, self.d_model)).expand(batch_size, -1, -1)
+
+
+class TransactionEncoder(nn.Module):
+    """One vector for each transaction, from that transaction alone. It ends without a normalisation.
+
+    `cardinalities` gives the number of values of each coded field (categories, calendar, quantile bins).
+    Numbers (amounts, the gap since the previous event) pass through asinh, which keeps their sign and tames their tails.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, cardinalities: Sequence[int], n_numeric: int, d_out: int = 256, d_field: int = 32) -> None:
+        super().__init__()
+        check_count(cardinalities=min(cardinalities, default=0), d_out=d_out, d_field=d_field)
+        check_count(0, n_numeric=n_numeric)
+        self.register_buffer("offsets", torch.tensor([0, *accumulate(cardinalities)][:-1]), persistent=False)
+        self.embedding = nn.Embedding(sum(cardinalities), d_field)
+        features = len(cardinalities) * d_field + n_numeric
+        self.mix = nn.Sequential(nn.Linear(features, d_out), nn.SiLU(), nn.Linear(d_out, d_out))
+
+    def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
+        """Codes (batch, events, fields) and numbers (batch, events, n_numeric) to (batch, events, d_out)."""
+        return self.mix(torch.cat([self.embedding(codes + self.offsets).flatten(2), numbers.asinh()], dim=2))
