@@ -1,0 +1,43 @@
+"""Which stretches of the data each step and each scoring pass reads.
+
+A window is three integers: its first position, its length, and how many leading positions are only context.
+A text is always one window.
+"""
+
+import numpy as np
+
+POOL = 50  # batches whose rows are sorted by length together, as transformers' grouping by length does
+
+
+def training_windows(sequences: np.ndarray, length: int, batch: int, steps: int, seed: int) -> tuple[np.ndarray, int]:
+    """The windows of every step, (steps, batch, 3), in batches of like length; and the steps in an epoch."""
+    rng = np.random.default_rng(seed)
+    epochs: list[np.ndarray] = []
+    while sum(map(len, epochs)) < steps:
+        windows = rng.permutation(_sample(sequences, length, rng))
+        windows = np.resize(windows, (-(-len(windows) // batch) * batch, 3))  # the last batch is filled from the first
+        pools = np.arange(len(windows)) // (POOL * batch)
+        epochs.append(rng.permutation(windows[np.lexsort((windows[:, 1], pools))].reshape(-1, batch, 3)))
+    return np.concatenate(epochs)[:steps], len(epochs[0])
+
+
+def scoring_windows(sequences: np.ndarray, length: int, context: int) -> np.ndarray:
+    """Windows (n, 3), longest first, that score each position once. Each repeats `context` positions of the last."""
+    stride = length - context
+    (start, size), nth = _repeat(sequences, np.maximum(1, -(-(sequences[:, 1] - context) // stride)))
+    windows = np.stack([start + nth * stride, np.minimum(length, size - nth * stride), context * (nth > 0)], axis=1)
+    return windows[np.argsort(-windows[:, 1], kind="stable")]
+
+
+def _sample(sequences: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    """An epoch. A short sequence comes whole; a long one gives size / length full windows on average, spread along it."""
+    counts = np.maximum(1, (sequences[:, 1] / length + rng.random(len(sequences))).astype(int))
+    (start, size), nth = _repeat(sequences, counts)
+    centre = (nth + rng.random(len(nth))) * size / np.repeat(counts, counts)
+    offset = np.clip(centre.astype(int) - length // 2, 0, np.maximum(size - length, 0))
+    return np.stack([start + offset, np.minimum(size, length), np.zeros_like(size)], axis=1)
+
+
+def _repeat(sequences: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sequence `counts` times, as (2, n), and which of its copies each is."""
+    return np.repeat(sequences, counts, axis=0).T, np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
