@@ -1,0 +1,139 @@
+"""A frozen Hugging Face encoder or decoder that reads vectors."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from xpe import kernels
+from xpe.errors import UserError, explained
+from xpe.hardware import Hardware
+from xpe.settings import Pretrained
+
+transformers.logging.set_verbosity_error()  # a cut model always leaves weights unused; missing ones are checked below
+transformers.logging.disable_progress_bar()
+
+
+class Backbone:
+    """Takes over `model`. With `first_only`, callers may read position 0 alone."""
+
+    def __init__(self, model: Any, hardware: Hardware, *, dropout: bool = False, first_only: bool = False) -> None:
+        self.model = model.requires_grad_(False).to(hardware.device).eval()
+        self.hardware, self.dropout = hardware, dropout
+        self.embed = model.get_input_embeddings()
+        self.causal, self.width, self.out_width = self._probe()
+        self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
+        if first_only:
+            kernels.keep_first_position(model)
+        self.graphed = None
+        if hardware.gpu:
+            kernels.compile_layers(model, self.trial)
+            if model.config.model_type in kernels.CAPTURABLE:
+                self.graphed = kernels.Graphed(self._forward)
+
+    def __call__(self, x: Tensor, lengths: Tensor, training: bool = False) -> Tensor:
+        """Vectors (rows, positions, width), padded on the right, to the last layer's (rows, positions, out_width)."""
+        if self.model.training != (training and self.dropout):
+            self.model.train(training and self.dropout)
+        return (self.graphed if self.graphed and x.requires_grad else self._forward)(x, lengths)
+
+    def noise(self, rows: int, *seed: int) -> AbstractContextManager[Any]:
+        """The context for one training step's passes."""
+        return kernels.SharedDropout(rows, *seed) if self.dropout and not self.hardware.gpu else nullcontext()
+
+    def trial(self) -> None:
+        """One small training pass."""
+        x = torch.randn(3, 7, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
+        self(x, torch.tensor([7, 6, 5], device=x.device), training=True).sum().backward()
+
+    def _forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        # No real position of a decoder can see padding on its right, so it needs no mask.
+        mask = None if self.causal else torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        return self.model(inputs_embeds=x, attention_mask=mask).last_hidden_state
+
+    @torch.no_grad()
+    def _probe(self) -> tuple[bool, int, int]:
+        """Whether the model is causal, and its widths: asked of the model itself, since configs differ."""
+        ids = torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]], device=self.hardware.device)
+        vectors = self.embed(ids)
+        hidden = self.model(inputs_embeds=vectors).last_hidden_state
+        if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=1e-2, atol=1e-3):
+            raise UserError("it computes something else from embeddings than from token ids")
+        early = torch.allclose(hidden[0, :2], hidden[1, :2], rtol=0, atol=1e-6)
+        return early, vectors.shape[2], hidden.shape[2]
+
+
+def load_config(spec: Pretrained) -> Any:
+    with explained(f"cannot read the configuration of {spec.name}"):
+        config = transformers.AutoConfig.from_pretrained(spec.name, **_pinned(spec))
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[: spec.layers]
+    if getattr(config, "full_attn_idxs", None):
+        config.full_attn_idxs = [i for i in config.full_attn_idxs if i < spec.layers]
+    config.num_hidden_layers = spec.layers
+    config.use_cache = False
+    return config
+
+
+@lru_cache(maxsize=1)
+def load_backbone(
+    spec: Pretrained, hardware: Hardware, dropout: bool = False, first_only: bool = False, seed: int | None = None
+) -> Backbone:
+    """The pretrained model or, given a `seed`, a randomly initialised one of its shape."""
+    config = load_config(spec)
+    options = {"dtype": hardware.dtype, "attn_implementation": attention_kernel(hardware, dropout)}
+    with explained(f"cannot use the backbone {spec.name}"):
+        if seed is not None:
+            torch.manual_seed(seed)
+            model = transformers.AutoModel.from_config(config, **options)
+        else:
+            model, found = transformers.AutoModel.from_pretrained(
+                spec.name, config=config, output_loading_info=True, **options, **_pinned(spec)
+            )
+            if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
+                raise UserError(f"its checkpoint lacks {missing[0]}")
+        return Backbone(model, hardware, dropout=dropout, first_only=first_only)
+
+
+def attention_kernel(hardware: Hardware, dropout: bool) -> str | None:
+    """None is the fused kernel, where the model has one. On a CPU that has no dropout, and a slow bf16 backward pass."""
+    return "eager" if not hardware.gpu and (dropout or hardware.precision == "bf16") else None
+
+
+@cache
+def load_tokenizer(spec: Pretrained) -> Any:
+    with explained(f"cannot load the tokenizer of {spec.name}"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.name, truncation_side="right", **_pinned(spec))
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of a folder without one
+            raise UserError("it has no vocabulary")
+        return tokenizer
+
+
+@cache
+def skeleton(spec: Pretrained) -> Any:
+    """The model without its weights, to read sizes from."""
+    with torch.device("meta"), explained(f"cannot use the backbone {spec.name}"):
+        return transformers.AutoModel.from_config(load_config(spec))
+
+
+def positions(spec: Pretrained) -> int:
+    """The longest input. XLM-R and its kin count positions from just after their padding index."""
+    model = skeleton(spec)
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    reserved = getattr(table, "padding_idx", None)
+    return getattr(model.config, "max_position_embeddings", 2**20) - (0 if reserved is None else reserved + 1)
+
+
+def layer_parameters(model: Any) -> int:
+    """The weights that each token is multiplied by."""
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+    matrices = (p for name, p in model.named_parameters() if p.ndim > 1 and "pooler" not in name)
+    return sum(p.numel() for p in matrices if id(p) not in tables)
+
+
+def _pinned(spec: Pretrained) -> dict[str, Any]:
+    return {"trust_remote_code": False} | ({} if Path(spec.name).is_dir() else {"revision": spec.revision})

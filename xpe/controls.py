@@ -1,0 +1,83 @@
+"""The transaction controls that use no neural network: smoothed per-card counts, and gradient-boosted trees."""
+
+import numpy as np
+import pandas as pd
+
+from xpe.data.encode import IGNORE, Data
+from xpe.scores import outcomes
+from xpe.settings import Run
+
+LAGS = 3
+MOST_CATEGORIES = 254  # scikit-learn's limit; codes run from the commonest value, so the rarest are merged
+
+
+def fit_control(run: Run, data: Data) -> tuple[dict[str, pd.DataFrame], int]:
+    """Its outcomes on dev and on test, and its number of fitted values."""
+    at = {split: rows.index.to_numpy() for split, rows in data.examples.groupby("split")}
+    probabilities, size = (_counts if run.arm.control == "counts" else _trees)(run, data, at)
+    scored = {}
+    for split, p in probabilities.items():
+        nll = -np.log(p[np.arange(len(p)), data.labels[at[split]]])
+        scored[split] = outcomes(data, at[split], nll, p.argmax(axis=1))
+    return scored, size
+
+
+def _counts(run: Run, data: Data, at: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
+    """The card's own classes over a window's length, plus `run.lr` pseudo-events from the training prior."""
+    prior = np.bincount(data.labels[at["train"]], minlength=len(data.fitted["classes"])) + 1.0
+    counts = recent_counts(data, run.recipe.length) + run.lr * prior / prior.sum()
+    return {split: counts[at[split]] / counts[at[split]].sum(1, keepdims=True) for split in ("dev", "test")}, len(prior)
+
+
+def _trees(run: Run, data: Data, at: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
+    """Up to one round for each step of the recipe, stopped early on dev."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    x, categorical = tree_features(data, run.recipe.length)
+    model = HistGradientBoostingClassifier(
+        learning_rate=run.lr,
+        max_iter=run.recipe.steps,
+        max_leaf_nodes=15,
+        min_samples_leaf=100,
+        l2_regularization=10.0,
+        max_features=0.3,
+        categorical_features=list(range(categorical)),
+        early_stopping=True,
+        random_state=run.seed,
+    )
+    y = data.labels
+    known = at["dev"][np.isin(y[at["dev"]], y[at["train"]])]
+    model.fit(x[at["train"]], y[at["train"]], X_val=x[known], y_val=y[known])
+    probabilities = {}
+    for split in ("dev", "test"):
+        p = probabilities[split] = np.full((len(at[split]), len(data.fitted["classes"])), 1e-9)
+        p[:, model.classes_] += model.predict_proba(x[at[split]])
+    return probabilities, sum(len(tree.nodes) for trees in model._predictors for tree in trees)
+
+
+def tree_features(data: Data, window: int) -> tuple[np.ndarray, int]:
+    """Features (events, n) of each event and its past, and how many of the leading ones are categorical."""
+    here, first = np.arange(len(data.labels)), _first_of_entity(data)
+
+    def lagged(values: np.ndarray) -> list[np.ndarray]:
+        return [np.where(here - lag >= first, values[np.maximum(here - lag, 0)], np.nan) for lag in range(LAGS + 1)]
+
+    fields = len(data.fitted["vocabularies"])
+    categorical = [*lagged(data.classes), *np.minimum(data.codes[:, :fields], MOST_CATEGORIES).T]
+    numeric = [*data.codes[:, fields:].T, *(lag for column in data.numbers.T for lag in lagged(column))]
+    shares = [recent_counts(data, n) / np.minimum(here - first + 1, n)[:, None] for n in (8, window)]
+    return np.column_stack([*categorical, *numeric, np.minimum(here - first, window), *shares]), len(categorical)
+
+
+def recent_counts(data: Data, window: int) -> np.ndarray:
+    """How often each class occurs in the entity's last `window` events up to and including each, (events, classes)."""
+    here = np.arange(len(data.labels))
+    totals = np.zeros((len(here) + 1, len(data.fitted["classes"])), np.int32)
+    totals[here + 1, data.classes] = 1
+    totals.cumsum(axis=0, out=totals)
+    return totals[1:] - totals[np.maximum(here + 1 - window, _first_of_entity(data))]
+
+
+def _first_of_entity(data: Data) -> np.ndarray:
+    begins = np.roll(data.labels == IGNORE, 1)
+    return np.maximum.accumulate(np.arange(len(begins)) * begins)

@@ -1,0 +1,75 @@
+"""Choose the device, the precision and the size of a pass."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from xpe.errors import UserError
+
+CPU_PASS_TOKENS = 2048  # beyond this, activations leave the cache and a CPU gains nothing from stacking
+GPU_MEMORY_SHARE = 0.4  # for activations; capturing a CUDA graph briefly needs them twice
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str  # of the frozen backbone and of the bridges' matmuls; trained weights are always fp32
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.gpu else "cpu"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def seed(self, *keys: int) -> None:
+        """Make the next random draws a function of `keys`. It costs a fraction of `torch.manual_seed`."""
+        generator = torch.cuda.default_generators[self.device.index] if self.gpu else torch.default_generator
+        generator.manual_seed(hash(keys) % 2**63)
+
+    def pass_tokens(self, activations_per_token: float) -> int:
+        """How many tokens may go through the backbone at once."""
+        if not self.gpu:
+            return CPU_PASS_TOKENS
+        memory = torch.cuda.get_device_properties(self.device).total_memory
+        return int(GPU_MEMORY_SHARE * memory / (activations_per_token * self.dtype.itemsize))
+
+
+def choose(device: str = "auto", precision: str = "auto") -> Hardware:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cpu":
+        _keep_freed_memory()
+        chosen, fast_bf16 = torch.device("cpu"), _cpu_has_bf16()
+    else:
+        chosen = torch.device("cuda", torch.device(device).index or 0)
+        if chosen.index >= torch.cuda.device_count():
+            raise UserError(f"no GPU is available as {device} on {platform.node()}; --device cpu trains on the CPU")
+        torch.cuda.set_device(chosen)
+        fast_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return Hardware(chosen, ("bf16" if fast_bf16 else "fp32") if precision == "auto" else precision)
+
+
+def _cpu_has_bf16() -> bool:
+    """Without bf16 instructions, or with oneDNN kept from them, bf16 is emulated and several times slower than fp32."""
+    features = torch.cpu.get_capabilities()
+    native = features.get("avx512_bf16") or features.get("amx_bf16")
+    return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel when they are freed, so every step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(m_mmap_threshold, 2**25)

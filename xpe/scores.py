@@ -1,0 +1,35 @@
+"""From predictions to the scores that a run keeps. Arms and controls all pass through here."""
+
+import numpy as np
+import pandas as pd
+
+from xpe.data.encode import Data
+
+METRICS = ["accuracy", "nll"]
+
+
+def outcomes(data: Data, positions: np.ndarray, nll: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
+    """A row for each example, indexed by its position in the data."""
+    columns = {"accuracy": 100.0 * (predicted == data.labels[positions]), "nll": nll.astype(float), "predicted": predicted}
+    return pd.DataFrame(columns, index=positions).sort_index()
+
+
+def means(scored: pd.DataFrame) -> dict[str, float]:
+    return {metric: float(scored[metric].to_numpy().mean()) for metric in METRICS}
+
+
+def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, dict], dict[str, np.ndarray]]:
+    """The test metrics of each group and language, and each group's scores by unit, as "<group>/<metric>"."""
+    examples = data.examples[data.examples["split"] == "test"]
+    if not scored.index.equals(examples.index):
+        raise RuntimeError("a run must score each test example exactly once")
+    scored = scored.assign(unit=examples["unit"], part=examples["part"])
+    test, arrays = {}, {}
+    for group, parts in data.groups.items():
+        rows = scored[scored["part"].isin(parts)]
+        units = rows.groupby("unit")
+        test[group] = means(rows)
+        arrays[f"{group}/weight"] = units.size().to_numpy()
+        arrays |= {f"{group}/{metric}": units[metric].mean().to_numpy() for metric in METRICS}
+    languages = scored.groupby("part")[METRICS].mean().to_dict("index") if "source" in data.groups else {}
+    return {"test": test, "languages": languages}, arrays

@@ -1,0 +1,132 @@
+"""The training loop: from a cohort's runs to their records."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from xpe import records
+from xpe.cohort import Cohort
+from xpe.controls import fit_control
+from xpe.files import replacing
+from xpe.hardware import Hardware
+from xpe.learner import count_parameters
+from xpe.member import Member
+from xpe.prepare import backbone_for, data_for
+from xpe.scores import means, summarise
+from xpe.settings import CLASSICAL, Run
+from xpe.store import CHECKPOINT, Store
+
+
+@dataclass(frozen=True)
+class Trainer:
+    store: Store
+    hardware: Hardware
+    checkpoint_every: float = 120.0  # seconds
+    stop: Event = field(default_factory=Event)  # once set, training saves itself and raises InterruptedError
+    on_progress: Callable[[Run, float], None] = lambda run, share: None
+
+    def train(self, runs: Sequence[Run]) -> None:
+        """Train, score and record runs that share `Run.cohort`, from their checkpoints if they have any."""
+        if runs[0].arm.control in CLASSICAL:
+            return self._fit(*runs)
+        cohort = Cohort(runs, backbone_for(runs[0], self.hardware), data_for(runs[0]))
+        members = [self._join(Member(learner, cohort.optimiser)) for learner in cohort.learners]
+        self._loop(cohort, members)
+        for member in members:
+            self._stop_if_asked()
+            self._finish(cohort, member)
+
+    def _join(self, member: Member) -> Member:
+        run = member.run
+        if (checkpoint := self.store.path(run.id, CHECKPOINT)).exists():
+            member.restore(checkpoint)
+        elif run.parent:
+            member.learner.load_state_dict(records.load_learner(self.store.path(run.parent, ""))[0].state_dict())
+        member.progress.precisions = sorted({*member.progress.precisions, self.hardware.precision})
+        return member
+
+    def _loop(self, cohort: Cohort, members: list[Member]) -> None:
+        recipe, classes = cohort.run.recipe, len(cohort.data.fitted["classes"])
+        interval = -(-recipe.steps // recipe.evaluations) if recipe.evaluations else cohort.epoch
+        unsaved: dict[str, Member] = {}
+        saved_at = time.monotonic()
+        while training := [member for member in members if member.progress.status == "training"]:
+            # Checkpoints may differ in age; the runs that are ahead wait for the others.
+            step = min(member.progress.step for member in training)
+            active = [member for member in training if member.progress.step == step]
+            started = time.monotonic()
+            trace = cohort.step(step, [member.learner for member in active])
+            due = (step + 1) % interval == 0 or step + 1 == recipe.steps
+            dev = [means(cohort.score(member.learner, "dev")) for member in active if due]
+            seconds = (time.monotonic() - started) / len(active)
+            for i, member in enumerate(active):
+                member.advance(trace[i], seconds)
+                if due:
+                    member.judge(dev[i], classes)
+                unsaved[member.run.id] = member
+                self.on_progress(member.run, (step + 1) / recipe.steps)
+            if self.stop.is_set() or time.monotonic() - saved_at >= self.checkpoint_every:
+                self._save(unsaved)
+                saved_at = time.monotonic()
+                self._stop_if_asked()
+        self._save(unsaved)
+
+    def _save(self, unsaved: dict[str, Member]) -> None:
+        with replacing(self.store.path(run_id, CHECKPOINT) for run_id in unsaved) as paths:
+            for member, path in zip(unsaved.values(), paths, strict=True):
+                member.save(path)
+        unsaved.clear()
+
+    def _stop_if_asked(self) -> None:
+        if self.stop.is_set():
+            raise InterruptedError
+
+    def _finish(self, cohort: Cohort, member: Member) -> None:
+        """Score the weights that dev chose. This is the only place where a trained run meets the test split."""
+        p, data, started = member.progress, cohort.data, time.monotonic()
+        trace = np.array(p.trace)
+        metrics: dict[str, Any] = {}
+        scores: dict[str, np.ndarray] = {}
+        weights = None
+        if p.status == "done":
+            member.learner.load_state_dict(p.best_weights)
+            scored = cohort.score(member.learner, "test")
+            if np.isfinite(scored["nll"]).all():
+                metrics, scores = summarise(data, scored)
+                metrics |= {"dev": p.best, "train": records.stability(trace, cohort.weights)}
+                weights = records.pack(member.learner, data)
+        record = records.describe(
+            member.run,
+            data,
+            status="done" if scores else "diverged",
+            steps=p.step,
+            metrics=metrics,
+            curves={"train": records.training_curve(trace, cohort.weights), "dev": p.dev},
+            params=count_parameters(member.learner),
+            seconds=p.seconds + time.monotonic() - started,
+            device=self.hardware.name,
+            precision="+".join(p.precisions),
+        )
+        self.store.finish(member.run, record, scores, weights)
+
+    def _fit(self, run: Run) -> None:
+        data, started = data_for(run), time.monotonic()
+        scored, size = fit_control(run, data)
+        metrics, scores = summarise(data, scored["test"])
+        record = records.describe(
+            run,
+            data,
+            status="done",
+            steps=0,
+            metrics=metrics | {"dev": means(scored["dev"])},
+            curves={"train": [], "dev": []},
+            params=size,
+            seconds=time.monotonic() - started,
+            device="cpu",
+            precision=None,
+        )
+        self.store.finish(run, record, scores, None)
