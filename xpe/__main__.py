@@ -1,0 +1,3 @@
+from xpe.cli import main
+
+main()

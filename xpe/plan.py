@@ -1,0 +1,76 @@
+"""Which runs the studies still need, in which order, and in which cohorts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from xpe.settings import Run
+from xpe.store import Store
+from xpe.study import Study
+
+SEARCH, SEEDS, TUNING = range(3)
+LARGEST_COHORT = 16  # bounds the memory of trained weights and optimiser state; passes bound that of activations
+
+
+@dataclass(frozen=True)
+class Item:
+    run: Run
+    label: str  # the study and arm that first asked for it
+    stage: int
+    ready: bool = True  # False: it waits for a search, whose middle rate stands in, or for the run it starts from
+    with_weights: bool = False  # another run is waiting to start from its weights
+
+    def finished(self, store: Store) -> bool:
+        return self.ready and store.finished(self.run, self.with_weights)
+
+
+def plan(studies: Iterable[Study], store: Store) -> list[Item]:
+    """Every run that the studies need, finished or not, once each."""
+    items: dict[tuple[str, bool], Item] = {}
+    for study in studies:
+        for item in _needed(study, store):
+            key = item.run.id, item.ready
+            first = items.get(key, item)
+            items[key] = replace(first, with_weights=first.with_weights or item.with_weights)
+    return [item for (run_id, ready), item in items.items() if ready or (run_id, True) not in items]
+
+
+def next_cohorts(items: Sequence[Item], store: Store, given_up: Callable[[Run], bool]) -> list[list[Item]]:
+    """The unfinished runs of the earliest stage that has any.
+
+    Cohorts are cut before finished runs are left out, so a restarted sweep stacks what an undisturbed one does.
+    """
+    for stage in (SEARCH, SEEDS, TUNING):
+        alike = defaultdict(list)
+        for item in items:
+            if item.stage == stage and item.ready:
+                alike[item.run.cohort].append(item)
+        cohorts = []
+        for group in alike.values():
+            n = -(-len(group) // LARGEST_COHORT)
+            for part in (group[i::n] for i in range(n)):
+                if todo := [item for item in part if not item.finished(store) and not given_up(item.run)]:
+                    cohorts.append(todo)
+        if cohorts:
+            return cohorts
+    return []
+
+
+def _needed(study: Study, store: Store) -> Iterator[Item]:
+    experiment = study.experiment
+    rates = {name: study.rate(arm, store) for name, arm in experiment.arms.items()}
+    for name, arm in experiment.arms.items():
+        label, grid, rate = f"{study.name}: {name}", study.grid(arm), rates[name]
+        if len(grid) > 1:
+            yield from (Item(run, label, SEARCH) for runs in study.search(arm).values() for run in runs)
+        for seed in range(study.seeds):
+            run = study.run(arm, seed, rate or grid[len(grid) // 2])
+            children = study.tuned(run)
+            waiting = not all(store.finished(child) for child in children)
+            yield Item(run, label, SEEDS, rate is not None, with_weights=waiting)
+            record = store.record(run) if rate else None
+            if not record or record["status"] != "diverged":
+                ready = record is not None and store.finished(run, with_weights=waiting)
+                yield from (Item(child, f"{label} on {child.arm.sources}", TUNING, ready) for child in children)
+            if experiment.stability and (common := rates[experiment.reference(name)]):
+                yield Item(study.run(arm, seed, common), label, SEEDS)

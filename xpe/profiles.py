@@ -1,0 +1,81 @@
+"""A profile is a scale. Options override single fields of it."""
+
+from dataclasses import dataclass, replace
+
+from xpe.settings import Recipe
+
+MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
+PAPER_RATE = 5e-5
+
+# The SIB-200 target languages that quick and small score. They were picked for a spread of scripts and families
+# before any was scored: four that XLM-R saw in pretraining, four that it did not, and four low-performing ones.
+SIB200_SAMPLE = (
+    *("hin_Deva", "kat_Geor", "rus_Cyrl", "tur_Latn"),
+    *("bak_Cyrl", "ltz_Latn", "mai_Deva", "tuk_Latn"),
+    *("bod_Tibt", "kab_Latn", "quy_Latn", "yor_Latn"),
+)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """How a profile runs one task."""
+
+    backbone: str
+    layers: int | None
+    recipe: Recipe
+    rates: tuple[float, ...]
+    languages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    tasks: tuple[str, ...]  # those that run unless --task names one
+    seeds: int
+    search_seeds: int
+    presets: dict[str, Preset]
+
+
+SHORT_TEXT = Recipe(
+    steps=80, batch=16, length=164, evaluations=2, prompt=4, readout="mean", readout_lr_scale=10, soft_lr_scale=30
+)
+QUICK_TEXT = Preset(MINILM, 2, SHORT_TEXT, (1e-3,))
+SMALL_TEXT = Preset(MINILM, 6, replace(SHORT_TEXT, steps=200, evaluations=2), (3e-4, 1e-3, 3e-3))
+PAPER_TEXT = Preset(
+    "FacebookAI/xlm-roberta-large",
+    None,
+    Recipe(
+        steps=24_000,
+        batch=32,
+        length=164,
+        evaluations=None,
+        prompt=20,
+        readout="first",
+        head="dense",
+        optimiser="adafactor",
+        cycles=2,
+        soft_lr_scale=100,
+        patience=20,
+    ),
+    (PAPER_RATE / 3, PAPER_RATE, PAPER_RATE * 3),
+)
+
+QUICK_EVENTS = Preset(SMOLLM2, 2, Recipe(steps=120, batch=8, length=32, evaluations=1), (3e-3,))
+SMALL_EVENTS = Preset(SMOLLM2, 4, Recipe(steps=600, batch=8, length=64, evaluations=2, context=32), (3e-4, 1e-3, 3e-3))
+PAPER_EVENTS = Preset(
+    "LiquidAI/LFM2.5-350M",
+    None,
+    Recipe(steps=5000, batch=32, length=64, evaluations=50, context=32, patience=5),
+    (1e-4, 3e-4, 1e-3),
+)
+
+
+def _presets(text: Preset, events: Preset, sample: tuple[str, ...]) -> dict[str, Preset]:
+    return {"cldr": text, "sib200": replace(text, languages=sample), "birmingham": events}
+
+
+PROFILES = {
+    "quick": Profile(("cldr",), 3, 1, _presets(QUICK_TEXT, QUICK_EVENTS, SIB200_SAMPLE)),
+    "small": Profile(("sib200", "birmingham"), 5, 1, _presets(SMALL_TEXT, SMALL_EVENTS, SIB200_SAMPLE)),
+    "paper": Profile(("sib200", "birmingham"), 10, 2, _presets(PAPER_TEXT, PAPER_EVENTS, ())),
+}
