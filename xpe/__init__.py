@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from xpe.experiment import Experiment
-from xpe.settings import BASELINE, Arm
+from xpe.settings import BASELINE, PAPER_METHODS, Arm
 
 if TYPE_CHECKING:
     from xpe.bridges import (
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BASELINE",
+    "PAPER_METHODS",
     "Arm",
     "CrossPromptEncoder",
     "Experiment",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from xpe.bridges import LSTMWrapper, ProjectionAdapter, gen_attn_head, gen_lstm_head, gen_mlp_head
-from xpe.data.encode import cardinalities
+from xpe.data.encode import field_sizes
 from xpe.settings import CONTROLS, Arm, Run
 from xpe.sources import CrossPromptEncoder, TransactionEncoder
 
@@ -54,7 +54,7 @@ class Learner(nn.Module):
             self.source = seeded(1, lambda: CrossPromptEncoder(run.prompt, width, bridge, ratio, d_in))
             self.source.requires_grad_(arm.control != "frozen_prompt")
         else:
-            self.source = seeded(1, lambda: TransactionEncoder(cardinalities(fitted), len(fitted["scales"]), d_in))
+            self.source = seeded(1, lambda: TransactionEncoder(field_sizes(fitted), len(fitted["scales"]), d_in))
             self.bridge = bridge
             self.trunk = seeded(2, lambda: _lstm_trunk(width) if arm.control == "lstm_backbone" else nn.Identity())
         self.readout = seeded(3, lambda: self._readout(out_width, len(fitted["classes"])))
@@ -68,15 +68,17 @@ class Learner(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The trained tensors, grouped by their peak rate and weight decay."""
         recipe = self.run.recipe
-        special = {
-            "source.soft": (recipe.soft_lr_scale, 0.0),
-            "source.table": (self.run.arm.table_lr_scale, recipe.weight_decay),
+        scales = {
+            "source.soft": recipe.soft_lr_scale,
+            "source.table": self.run.arm.table_lr_scale,
+            "source.embeddings.": recipe.embedding_lr_scale,
+            "readout.": recipe.readout_lr_scale,
         }
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, p in self.named_parameters():
             if p.requires_grad:
-                scale = recipe.readout_lr_scale if name.startswith("readout.") else 1.0
-                groups.setdefault(special.get(name, (scale, recipe.weight_decay)), []).append(p)
+                scale = next((scale for prefix, scale in scales.items() if name.startswith(prefix)), 1.0)
+                groups.setdefault((scale, 0.0 if name == "source.soft" else recipe.weight_decay), []).append(p)
         return [
             {"params": params, "peak_lr": self.run.lr * scale, "weight_decay": decay}
             for (scale, decay), params in groups.items()

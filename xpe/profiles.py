@@ -60,8 +60,11 @@ PAPER_TEXT = Preset(
     (PAPER_RATE / 3, PAPER_RATE, PAPER_RATE * 3),
 )
 
-QUICK_EVENTS = Preset(SMOLLM2, 2, Recipe(steps=120, batch=8, length=32, evaluations=1), (3e-3,))
-SMALL_EVENTS = Preset(SMOLLM2, 4, Recipe(steps=600, batch=8, length=64, evaluations=2, context=32), (3e-4, 1e-3, 3e-3))
+SHORT_EVENTS = Recipe(steps=130, batch=16, length=16, evaluations=1, readout_lr_scale=3, embedding_lr_scale=30)
+QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (1e-3,))
+SMALL_EVENTS = Preset(
+    SMOLLM2, 4, replace(SHORT_EVENTS, steps=600, batch=8, length=48, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
+)
 PAPER_EVENTS = Preset(
     "LiquidAI/LFM2.5-350M",
     None,

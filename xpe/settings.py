@@ -88,6 +88,12 @@ class Arm:
 
 
 BASELINE = Arm()
+PAPER_METHODS = {
+    "SPT": Arm(ratio=0),
+    "DUAL-30": Arm(bridge="mlp", input_width=None, ratio=0.3),
+    "DUAL-70": Arm(bridge="mlp", input_width=None, ratio=0.7),
+    "XPE": Arm(bridge="mlp", input_width=None),
+}
 
 
 @dataclass(frozen=True)
@@ -128,6 +134,7 @@ class Recipe:
     clip: float = 1.0
     readout_lr_scale: float = 1.0
     soft_lr_scale: float = 1.0
+    embedding_lr_scale: float = 1.0  # transactions: of the fields' embeddings
     patience: int | None = None  # evaluations in the second half without a better dev loss
     backbone_dropout: bool = False
 

@@ -1,7 +1,6 @@
 """What a bridge reads: a table of virtual tokens, or one vector for each transaction."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -45,21 +44,19 @@ class CrossPromptEncoder(nn.Module):
 class TransactionEncoder(nn.Module):
     """One vector for each transaction, from that transaction alone. It ends without a normalisation.
 
-    `cardinalities` gives the number of values of each coded field (categories, calendar, quantile bins).
-    Numbers (amounts, the gap since the previous event) pass through asinh, which keeps their sign and tames their tails.
+    `fields` gives the number of values and the embedding width of each coded field (categories, calendar, bins).
+    Numbers (amounts, the gap since the previous event) pass through asinh, which keeps signs and tames tails.
     """
 
-    offsets: Tensor
-
-    def __init__(self, cardinalities: Sequence[int], n_numeric: int, d_out: int = 256, d_field: int = 32) -> None:
+    def __init__(self, fields: Sequence[tuple[int, int]], n_numeric: int, d_out: int = 256) -> None:
         super().__init__()
-        check_count(cardinalities=min(cardinalities, default=0), d_out=d_out, d_field=d_field)
+        check_count(fields=min(map(min, fields), default=0), d_out=d_out)
         check_count(0, n_numeric=n_numeric)
-        self.register_buffer("offsets", torch.tensor([0, *accumulate(cardinalities)][:-1]), persistent=False)
-        self.embedding = nn.Embedding(sum(cardinalities), d_field)
-        features = len(cardinalities) * d_field + n_numeric
+        self.embeddings = nn.ModuleList(nn.Embedding(values, width) for values, width in fields)
+        features = sum(width for _, width in fields) + n_numeric
         self.mix = nn.Sequential(nn.Linear(features, d_out), nn.SiLU(), nn.Linear(d_out, d_out))
 
     def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
         """Codes (batch, events, fields) and numbers (batch, events, n_numeric) to (batch, events, d_out)."""
-        return self.mix(torch.cat([self.embedding(codes + self.offsets).flatten(2), numbers.asinh()], dim=2))
+        embedded = [embed(field) for embed, field in zip(self.embeddings, codes.unbind(2), strict=True)]
+        return self.mix(torch.cat([*embedded, numbers.asinh()], dim=2))

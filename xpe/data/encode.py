@@ -63,6 +63,7 @@ def fit_events(table: Events) -> dict[str, Any]:
     }
     numbers = _numbers(train, table.numeric)
     return {
+        "next": table.next,
         "classes": ["other", *counts[table.next].index.drop("", errors="ignore")[: table.classes - 1]],
         "vocabularies": {name: list(seen.index[seen >= RARE]) for name, seen in counts.items()},
         "bins": [np.unique(np.quantile(column, np.arange(1, BINS) / BINS)).tolist() for column in numbers.T],
@@ -94,9 +95,13 @@ def encode_events(table: Events, fitted: dict[str, Any]) -> Data:
     )
 
 
-def cardinalities(fitted: dict[str, Any]) -> list[int]:
-    """How many values each column of `encode_events`' codes can take."""
-    return [len(values) + 1 for values in (*fitted["vocabularies"].values(), *fitted["bins"])] + [7, 12]
+def field_sizes(fitted: dict[str, Any]) -> list[tuple[int, int]]:
+    """For each column of `encode_events`' codes, how many values it takes and how wide its embedding is.
+
+    A fresh embedding is noise in proportion to its width, so the predicted field gets most of the room.
+    """
+    named = [(len(values) + 1, 128 if name == fitted["next"] else 16) for name, values in fitted["vocabularies"].items()]
+    return named + [(len(edges) + 1, 4) for edges in fitted["bins"]] + [(7, 4), (12, 4)]
 
 
 def _numbers(frame: pd.DataFrame, numeric: tuple[str, ...]) -> np.ndarray:

@@ -1,0 +1,18 @@
+"""Does the projector need two layers?"""
+
+from dataclasses import replace
+
+from xpe import BASELINE, Experiment
+
+EXPERIMENT = Experiment(
+    claim="Two layers beat one.",
+    arms={
+        "2 layers": BASELINE,
+        "1 layer": replace(BASELINE, depth=1),
+        "2 layers, no activation": replace(BASELINE, activation="none"),  # the parameters without the non-linearity
+    },
+    headline=("1 layer",),
+)
+
+if __name__ == "__main__":
+    EXPERIMENT.main()

@@ -1,0 +1,21 @@
+"""Which of the Cross-Prompt Encoder's heads should be the bridge?"""
+
+from dataclasses import replace
+
+from xpe import BASELINE, Experiment
+
+EXPERIMENT = Experiment(
+    claim="Letting tokens see each other helps.",
+    arms={
+        "MLP": replace(BASELINE, bridge="mlp"),
+        "LSTM": replace(BASELINE, bridge="lstm"),
+        "attention": replace(BASELINE, bridge="attention"),
+        "wide MLP": replace(BASELINE, bridge="wide_mlp"),  # as many parameters as the LSTM
+        "projector": BASELINE,
+        "soft prompt": replace(BASELINE, ratio=0),  # text only
+    },
+    headline=("LSTM", "attention"),
+)
+
+if __name__ == "__main__":
+    EXPERIMENT.main()

@@ -1,0 +1,19 @@
+"""The paper's supervised transfer: train on joshi5, then tune on each target language in turn."""
+
+from dataclasses import replace
+
+from xpe import PAPER_METHODS, Experiment
+
+EXPERIMENT = Experiment(
+    claim="An encoded prompt is a better start for tuning on a target language.",
+    arms={name: replace(arm, sources="joshi5") for name, arm in PAPER_METHODS.items()},
+    headline=("XPE",),
+    group="source",
+    task="sib200",
+    paper_recipe=True,
+    tune_on="supervised_target",
+    note="Each run is then tuned for a quarter as many steps on each target language, and scored on that language.",
+)
+
+if __name__ == "__main__":
+    EXPERIMENT.main()

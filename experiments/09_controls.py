@@ -1,0 +1,22 @@
+"""Do the bridge and the pretrained backbone matter at all?"""
+
+from xpe import BASELINE, Arm, Experiment
+
+EXPERIMENT = Experiment(
+    claim="The bridge and the pretrained backbone matter.",
+    arms={
+        "baseline": BASELINE,
+        # Text
+        "readout alone": Arm(control="no_prompt"),
+        "frozen random prompt": Arm(control="frozen_prompt"),
+        # Transactions
+        "random backbone": Arm(control="random_backbone"),
+        "no backbone": Arm(control="no_backbone"),
+        "LSTM as backbone": Arm(control="lstm_backbone"),
+        "per-card counts": Arm(control="counts"),
+        "boosted trees": Arm(control="trees"),
+    },
+)
+
+if __name__ == "__main__":
+    EXPERIMENT.main()

@@ -1,0 +1,165 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and finished sweeps stay quick."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from xpe.errors import UserError, one_line
+from xpe.profiles import PROFILES
+from xpe.settings import READOUTS
+
+if TYPE_CHECKING:
+    from xpe.options import Options
+    from xpe.plan import Item
+    from xpe.study import Study
+
+
+def run(names: Sequence[str], options: "Options") -> int:
+    """train what the experiments lack, then write their tables, plots and report"""
+    from xpe.options import studies_for
+    from xpe.plan import plan
+    from xpe.report import write_report
+    from xpe.study import register
+
+    store = options.store
+    if options.slurm and not options.dry_run:
+        from xpe import slurm
+        from xpe.cluster import read_site
+
+        site = read_site()
+    if not options.dry_run:
+        store.prepare()
+    asked = studies_for(names, options)
+    todo = [item for item in plan(asked, store) if not item.finished(store)]
+    if options.dry_run:
+        return _dry_run(todo)
+    if todo:
+        from xpe import hardware, prepare
+        from xpe.sweep import sweep
+        from xpe.train import Trainer
+
+        chosen = None if options.slurm else hardware.choose(options.device, options.precision)
+        prepare.check(item.run for item in todo)
+    studies = [register(study, store) for study in asked]
+    for before, study in zip(asked, studies, strict=True):
+        if study.name != before.name:
+            print(f"The table {before.name} holds other settings, so these go to {study.name}.")
+        if study.seeds != before.seeds:
+            print(f"The table {study.name} keeps the {study.seeds} seeds that it has.")
+    if not todo:
+        print("Nothing to train.")
+    elif chosen is None:
+        slurm.start(studies, options, site)
+        return 0
+    else:
+        print(f"Training {len(todo)} runs on {chosen.name} in {chosen.precision}.", flush=True)
+        sweep(studies, Trainer(store, chosen, options.checkpoint_every))
+    print(write_report(store, studies))
+    if missing := sum(not item.finished(store) for item in plan(studies, store)):
+        print(f"xpe: {missing} runs are missing; `xpe status` gives the causes", file=sys.stderr)
+    return 1 if missing else 0
+
+
+def fetch(names: Sequence[str], options: "Options") -> int:
+    """download data and models, so that compute nodes can be offline"""
+    from xpe import prepare
+    from xpe.options import studies_for
+    from xpe.plan import plan
+
+    studies = studies_for(names, options)
+    prepare.check(item.run for item in plan(studies, options.store))
+    for task, backbone in dict.fromkeys((study.setting.task, study.setting.backbone) for study in studies):
+        print(f"Ready: {task.name} on {backbone.name}")
+    return 0
+
+
+def status(_: Sequence[str], options: "Options") -> int:
+    """count the runs done, running, queued and failed, with each failure's cause and log"""
+    from xpe.status import describe
+
+    print(describe(_saved(options), options.store))
+    return 0
+
+
+def report(_: Sequence[str], options: "Options") -> int:
+    """rebuild tables, plots and REPORT.md from finished runs"""
+    from xpe.report import write_report
+
+    _saved(options)
+    options.store.prepare()
+    print(write_report(options.store))
+    return 0
+
+
+def _saved(options: "Options") -> list["Study"]:
+    from xpe.study import load_studies
+
+    if studies := load_studies(options.store):
+        return studies
+    others = [name for name in PROFILES if (options.results / name / "studies").is_dir()]
+    raise UserError(f"nothing has been run in {options.store.root}" + (f"; try --profile {others[0]}" if others else ""))
+
+
+def _dry_run(todo: Sequence["Item"]) -> int:
+    from tabulate import tabulate
+
+    from xpe.cost import flop
+
+    runs, cost = Counter(item.label for item in todo), dict.fromkeys((item.label for item in todo), 0.0)
+    for item in todo:
+        cost[item.label] += flop(item.run) / 1e12
+    print(tabulate([(label, runs[label], cost[label]) for label in runs], ["arm", "runs", "TFLOP"], floatfmt=",.2f"))
+    print(f"\n{len(todo)} runs to do: about {sum(cost.values()):,.1f} TFLOP in the backbone, without early stops.")
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="xpe", description="Which small bridge should feed a frozen language model?", allow_abbrev=False)
+    commands = top.add_subparsers(required=True, metavar="{run,fetch,status,report}")
+    for command in (run, fetch, status, report):
+        sub = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        sub.set_defaults(command=command, experiments=[])
+        add = sub.add_argument
+        if command in (run, fetch):
+            add("experiments", nargs="*", metavar="EXPERIMENT", help="numbers (02) or script paths; default 01 to 06")
+        add("--profile", choices=PROFILES, default="quick", help="the scale (default quick)")
+        add("--task", help="cldr, sib200 or birmingham (default: the profile's)")
+        add("--backbone", help="a Hugging Face name or a model folder")
+        add("--layers", type=int, metavar="N", help="keep the backbone's first N layers")
+        add("--readout", choices=READOUTS, help="where a text is read")
+        add("--seeds", type=int, metavar="N", help="seeds for each arm")
+        add("--steps", type=int, metavar="N", help="training steps for each run")
+        add("--device", default="auto", help="auto, cpu, cuda or cuda:N. On SLURM, auto asks for a GPU")
+        add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto follows the hardware")
+        add("--checkpoint-every", type=float, default=120.0, metavar="SECONDS", help="default 120")
+        add("--results", type=Path, default=Path("results"), metavar="DIR", help="default results")
+        add("--dry-run", action="store_true", help="list the runs to do and their cost, and train nothing")
+        add("--slurm", action="store_true", help="submit the sweep to SLURM and return")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    try:
+        parsed, rest = parser().parse_known_args(argv)  # argparse leaves over the experiments that follow an option
+        given = vars(parsed)
+        command, names = given.pop("command"), given.pop("experiments") + rest
+        if unknown := [word for word in rest if word.startswith("-") or command not in (run, fetch)]:
+            raise UserError(f"unknown option {unknown[0]}; see xpe {command.__name__} --help")
+        from xpe.options import Options
+
+        sys.exit(command(names or os.environ.get("XPE_EXPERIMENTS", "01 02 03 04 05 06").split(), Options(**given)))
+    except UserError as error:
+        print(f"xpe: {one_line(error)}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("xpe: interrupted; the same command resumes from the last checkpoint", file=sys.stderr)
+        sys.exit(130)

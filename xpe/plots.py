@@ -1,0 +1,125 @@
+"""A comparison's plots, as PNG and PDF. What each shows is gathered first, so an unchanged plot is not drawn again."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpe.compare import MARGINS, Comparison
+from xpe.files import replacing
+from xpe.settings import BASELINE, Arm, differences, digest
+from xpe.store import Store
+from xpe.tables import UNITS
+
+# Black, then Paul Tol's colour-blind-safe "muted" scheme.
+PALETTE = ["#000000", "#332288", "#117733", "#DDCC77", "#88CCEE", "#CC6677", "#44AA99", "#AA4499", "#999933", "#882255"]
+# An arm's colour is the sum of its differences' offsets, chosen so that no two arms of a built-in experiment meet.
+OFFSETS: dict[str, dict[Any, int]] = {
+    "layernorm": {False: 5},
+    "activation": {"silu": 1, "none": 6},
+    "hidden_ratio": {1.25: 2},
+    "depth": {1: 4},
+    "scale": {0.1: 1, 10: 2},
+    "bridge": {"mlp": 1, "lstm": 2, "attention": 5, "wide_mlp": 4},
+    "input_width": {None: 0},
+    "ratio": {0: 3, 0.3: 4, 0.7: 5},
+    "control": {
+        **{"no_prompt": 5, "frozen_prompt": 4},
+        **{"random_backbone": 1, "no_backbone": 5, "lstm_backbone": 2, "counts": 3, "trees": 7},
+    },
+}
+
+
+def colour(arm: Arm) -> str:
+    """A function of the arm alone, so it is the same in every plot. Source languages show as the line's style."""
+    changes = differences(replace(arm, sources=None)).items()
+    offsets = (OFFSETS.get(name, {}).get(value, 1 + int(digest([name, value]), 16) % 9) for name, value in changes)
+    return PALETTE[sum(offsets) % len(PALETTE)]
+
+
+def write_plots(comparison: Comparison, store: Store) -> list[Path]:
+    """Returns the PNG files."""
+    study, (group, metric) = comparison.study, comparison.primary
+    table, score = comparison.table, f"{UNITS[metric]}, {group}"
+    primary = table[(table["group"] == group) & (table["metric"] == metric)]
+    by_rate, by_size = {}, {}
+    for row in primary.dropna(subset="mean").itertuples():
+        by_size[row.arm] = [row.params], [row.mean], [np.nan_to_num(row.sd)]
+        search = study.search(study.experiment.arms[row.arm])
+        if len(search) > 1:
+            scale = row.lr / comparison.results[row.arm].rate
+            dev = [[(store.record(run) or {})["metrics"].get("dev", {}) for run in runs] for runs in search.values()]
+            means = [np.mean([scores.get(metric, np.nan) for scores in seeds]) for seeds in dev]
+            by_rate[row.arm] = [rate * scale for rate in search], means
+    counts = any(arm.control == "counts" for arm in study.experiment.arms.values())
+    rate = "learning rate" + " (for the counts: pseudo-events)" * counts
+    plots = {
+        "": _differences(comparison, primary),
+        "_early": _differences(comparison, table[table["metric"] == "early_loss"]),
+        "_effects": _differences(comparison, comparison.effects),
+        "_curves": _lines(comparison, _curves(comparison), "step", "training loss (nats), mean of seeds"),
+        "_rates": _lines(comparison, by_rate, rate, f"dev {UNITS[metric]}", marked=True),
+        "_params": _lines(comparison, by_size, "trained parameters", f"{score} (± sd of seeds)", marked=True),
+    }
+    paths = []
+    for suffix, plot in plots.items():
+        png = store.root / "plots" / f"{study.name}{suffix}.png"
+        if plot["series"]:
+            _save(plot | {"title": study.name}, png)
+            paths.append(png)
+        else:
+            png.unlink(missing_ok=True)
+            png.with_suffix(".pdf").unlink(missing_ok=True)
+    return paths
+
+
+def _curves(comparison: Comparison) -> dict[str, tuple[list, ...]]:
+    curves = {}
+    for name, result in comparison.results.items():
+        points = pd.DataFrame([point for record in result.records for point in record["curves"]["train"]])
+        if len(points) and not result.problem:
+            loss = points.groupby("step")["loss"].mean()
+            loss = loss.rolling(max(1, len(loss) // 15), center=True, min_periods=1).mean()
+            curves[name] = loss.index.tolist(), loss.tolist()
+    return curves
+
+
+def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
+    rows, arms = rows[rows["arm"] != rows["reference"]], comparison.study.experiment.arms
+    if rows.empty:
+        return {"series": []}
+    metric, group = rows["metric"].iloc[0], rows["group"].iloc[0]
+    references = rows["reference"].dropna().unique()
+    versus = f"difference from “{references[0]}”" if len(references) == 1 else "difference" if len(references) else "effect"
+    series = [
+        [
+            f"{row.arm} − {row.reference}" if len(references) > 1 else row.arm,
+            colour(arms.get(row.arm, BASELINE)),
+            row.verdict,
+            [row.diff, row.low, row.high],
+            row.points if isinstance(row.points, list) else [],
+        ]
+        for row in rows.itertuples()
+    ]
+    return {"kind": "differences", "series": series, "x": f"{versus}: {UNITS[metric]}, {group}", "margin": MARGINS[metric]}
+
+
+def _lines(
+    comparison: Comparison, values: dict[str, Any], x: str, y: str, marked: bool = False
+) -> dict[str, Any]:
+    arms = comparison.study.experiment.arms
+    sources = list(dict.fromkeys(arm.sources for arm in arms.values()))
+    series = [[name, colour(arms[name]), sources.index(arms[name].sources), *v] for name, v in values.items()]
+    return {"kind": "lines", "series": series, "x": x, "y": y, "marked": marked}
+
+
+def _save(plot: dict[str, Any], png: Path) -> None:
+    stamp = digest([repr(plot), Path(__file__).with_name("figures.py").read_text("utf-8")])
+    pdf = png.with_suffix(".pdf")
+    if not (png.exists() and pdf.exists() and stamp.encode() in png.read_bytes()):
+        from xpe.figures import draw
+
+        with replacing([pdf, png]) as (pdf_scratch, png_scratch):
+            draw(plot, pdf_scratch, png_scratch, stamp)

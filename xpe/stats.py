@@ -1,0 +1,79 @@
+"""Statistics as pure functions on arrays. docs/method.md gives the formulas."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import stdtrit
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Difference:
+    estimate: float
+    low: float
+    high: float
+    p: float
+
+
+def paired_difference(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None = None) -> Difference:
+    """The mean of a − b, for scores (seeds, units) paired on both axes, with Banerjee's 95% interval.
+
+    Seeds and units are both treated as samples. `p` is the level at which the interval would touch zero.
+    One seed says nothing about seed noise, so its interval is infinite. One unit gives the paired t interval.
+    """
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    if a.ndim != 2 or a.shape != b.shape or not a.size:
+        raise ValueError(f"a and b must have one shape (seeds, units), not {a.shape} and {b.shape}")
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        raise ValueError("a and b must be finite")
+    w = np.ones(a.shape[1]) if weights is None else np.asarray(weights, float)
+    if w.shape != a.shape[1:] or not np.isfinite(w).all() or (w < 0).any() or not w.any():
+        raise ValueError("weights must hold a finite, non-negative number for each unit, and not only zeros")
+    d, w = (a - b)[:, w > 0], w[w > 0] / w.sum()
+    estimate = float(d.mean(axis=0) @ w)
+    if len(d) == 1:
+        return Difference(estimate, -np.inf, np.inf, 1.0)
+    variances, degrees = _components(d, w)
+
+    def half_width(alpha: float) -> float:
+        return float(np.sqrt(variances @ stdtrit(degrees, alpha / 2) ** 2))
+
+    smallest = 1e-30
+    if estimate == 0 or half_width(smallest) <= abs(estimate):
+        p = 1.0 if estimate == 0 else 0.0
+    else:
+        p = float(np.exp(brentq(lambda x: half_width(np.exp(x)) - abs(estimate), np.log(smallest), 0.0)))
+    return Difference(estimate, estimate - half_width(ALPHA), estimate + half_width(ALPHA), p)
+
+
+def holm(p: ArrayLike) -> np.ndarray:
+    """Holm's step-down adjustment of a family of p-values."""
+    p = np.asarray(p, float)
+    order = np.argsort(p)
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)]
+
+
+def verdict(low: float, high: float, p_holm: float, margin: float, higher_is_better: bool) -> str:
+    if -margin <= low and high <= margin:
+        return "equivalent"
+    if p_holm < ALPHA:
+        return "better" if (low + high > 0) == higher_is_better else "worse"
+    return "inconclusive"
+
+
+def _components(d: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variance of the weighted mean that comes from seeds and from units, and the degrees of freedom of each."""
+    seeds, units = d.shape
+    by_seed, by_unit = d @ w, d.mean(axis=0)
+    from_seeds = by_seed.var(ddof=1) / seeds
+    if units == 1:
+        return np.array([from_seeds]), np.array([seeds - 1])
+    residual = (d - by_seed[:, None]).var(axis=0, ddof=1) / seeds  # already counted in the spread of the seeds
+    shrinkage = 1 - 2 * w + w @ w  # a heavy unit pulls the mean towards itself, and so hides its own deviation
+    from_units = w**2 @ (((by_unit - by_seed.mean()) ** 2 - residual) / np.maximum(shrinkage, 1e-12))
+    effective_units = (w @ w) ** 2 / (w**4).sum()
+    return np.array([from_seeds, max(from_units, 0)]), np.array([seeds - 1, max(effective_units - 1, 1)])
