@@ -1,0 +1,190 @@
+"""The ways of training that the benchmark compares. All get the same rows, optimiser and model shape."""
+
+import copy
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+import transformers
+from torch import Tensor, nn
+from workloads import Workload
+
+from xpe import kernels
+from xpe.backbone import Backbone, attention_kernel
+from xpe.cohort import Cohort
+from xpe.hardware import Hardware
+from xpe.learner import HIDDEN, Learner
+
+
+@dataclass(frozen=True)
+class Contender:
+    train: Callable[[int], float | None]  # the workload's first n steps; it may time itself, to leave out its set-up
+    evaluate: Callable[[], object]
+    runs: int = 1
+
+
+def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
+    """`Cohort.step` and `Cohort.score`, which are what `xpe run` spends its time in."""
+    dropout = work.run.recipe.backbone_dropout
+    model = _model(transformers.AutoModel, work, hardware.dtype, attention_kernel(hardware, dropout))
+    backbone = Backbone(model, hardware, dropout=dropout, first_only=work.run.readout == "first")
+    cohort = Cohort([replace(work.run, lr=work.run.lr * (1 + i / 10)) for i in range(runs)], backbone, work.data)
+
+    def train(n: int) -> None:
+        for step in work.steps[:n]:
+            cohort.step(int(step), cohort.learners)
+
+    return Contender(train, lambda: [cohort.score(learner, "dev") for learner in cohort.learners], runs)
+
+
+def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
+    """`transformers.Trainer` on PEFT's prompt encoder.
+
+    Grouped, it gets its rows in the order that grouping a whole training set gives; left to group these few rows
+    itself, it would pad more.
+    """
+    rows, dev = _rows(work, work.batches.reshape(-1, 3)), _rows(work, work.dev)
+    stamps: list[float] = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+            stamps.append(now(hardware))
+
+        on_epoch_end = on_epoch_begin
+
+    folder = tempfile.TemporaryDirectory()
+    stock = transformers.Trainer(
+        _peft(work, torch.float32, None),
+        transformers.TrainingArguments(
+            folder.name,
+            per_device_train_batch_size=work.run.recipe.batch,
+            per_device_eval_batch_size=work.run.recipe.batch,
+            learning_rate=work.run.lr,
+            weight_decay=work.run.recipe.weight_decay,
+            optim="adafactor",
+            bf16=hardware.precision == "bf16",
+            use_cpu=not hardware.gpu,
+            train_sampling_strategy="sequential" if grouped else "random",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        ),
+        data_collator=_pad,
+        train_dataset=rows,
+        callbacks=[Clock()],
+    )
+    stock.remove_callback(transformers.PrinterCallback)
+
+    def train(n: int) -> float:
+        stock.args.output_dir, stock.args.max_steps = folder.name, n
+        stock.train()
+        return stamps[-1] - stamps[-2]
+
+    order = np.arange(len(dev)) if grouped else np.random.default_rng(0).permutation(len(dev))
+    return Contender(train, lambda: stock.predict([dev[i] for i in order]))
+
+
+def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
+    """PEFT by hand: the backbone in the device's best precision, sorted batches already on the device."""
+    model = _peft(work, hardware.dtype, attention_kernel(hardware, dropout=True)).to(hardware.device)
+    trained = [p for p in model.parameters() if p.requires_grad]
+    for p in trained:
+        p.data = p.data.float()
+    optimiser = transformers.Adafactor(
+        trained, work.run.lr, weight_decay=work.run.recipe.weight_decay, relative_step=False, scale_parameter=False
+    )
+
+    def collate(windows: np.ndarray) -> dict[str, Tensor]:
+        return {name: x.to(hardware.device) for name, x in _pad(_rows(work, windows)).items()}
+
+    if hardware.gpu:
+        kernels.compile_layers(model.base_model, lambda: None)
+    return _loop(work, hardware, model, optimiser, collate, lambda batch: model(**batch).loss)
+
+
+def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
+    """Transactions in plain PyTorch: under autocast or, tuned, with the backbone in the device's best precision."""
+    options = (hardware.dtype, attention_kernel(hardware, dropout=False)) if tuned else (torch.float32, None)
+    backbone = _model(transformers.AutoModel, work, *options).requires_grad_(False).to(hardware.device)
+    learner = Learner(work.run, work.data.fitted, work.config.hidden_size, work.config.hidden_size).to(hardware.device)
+    optimiser = torch.optim.AdamW(learner.parameters(), work.run.lr, fused=tuned or None)
+
+    def collate(windows: np.ndarray) -> list[Tensor]:
+        return [
+            nn.utils.rnn.pad_sequence([torch.tensor(x[i : i + n]) for i, n, _ in windows], True, pad).to(hardware.device)
+            for x, pad in ((work.data.codes, 0), (work.data.numbers, 0), (work.data.labels, -100))
+        ]
+
+    def loss(batch: list[Tensor]) -> Tensor:
+        hidden = backbone(inputs_embeds=learner(*batch[:2]).to(backbone.dtype)).last_hidden_state
+        return nn.functional.cross_entropy(learner.readout(hidden).flatten(0, 1), batch[2].flatten())
+
+    if hardware.gpu and tuned:
+        kernels.compile_layers(backbone, lambda: None)
+    return _loop(work, hardware, learner, optimiser, collate, loss)
+
+
+def now(hardware: Hardware) -> float:
+    if hardware.gpu:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _loop(
+    work: Workload, hardware: Hardware, model: nn.Module, optimiser: Any, collate: Callable, loss: Callable
+) -> Contender:
+    rows = 256 if hardware.gpu else 32
+    batches = [collate(windows) for windows in work.batches]
+    dev = [collate(work.dev[i : i + rows]) for i in range(0, len(work.dev), rows)]
+    trained = [p for p in model.parameters() if p.requires_grad]
+
+    def losses(batches: list[Any]) -> Iterator[Tensor]:
+        for batch in batches:
+            with hardware.autocast():
+                value = loss(batch)
+            yield value
+
+    def train(n: int) -> None:
+        model.train()
+        for value in losses(batches[:n]):
+            value.backward()
+            nn.utils.clip_grad_norm_(trained, work.run.recipe.clip)
+            optimiser.step()
+            optimiser.zero_grad()
+
+    @torch.no_grad()
+    def evaluate() -> float:
+        model.eval()
+        return torch.stack(list(losses(dev))).mean().item()
+
+    return Contender(train, evaluate)
+
+
+def _model(auto: Any, work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
+    config = copy.deepcopy(work.config)
+    config.num_labels = len(work.data.fitted["classes"])
+    return auto.from_config(config, dtype=dtype, attn_implementation=attention)
+
+
+def _peft(work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
+    prompt = peft.PromptEncoderConfig(task_type="SEQ_CLS", num_virtual_tokens=work.run.prompt, encoder_hidden_size=HIDDEN)
+    return peft.get_peft_model(_model(transformers.AutoModelForSequenceClassification, work, dtype, attention), prompt)
+
+
+def _rows(work: Workload, windows: np.ndarray) -> list[dict[str, Any]]:
+    data = work.data
+    return [{"input_ids": torch.tensor(data.codes[i : i + n, 0]), "labels": data.labels[i]} for i, n, _ in windows]
+
+
+def _pad(rows: list[dict[str, Any]]) -> dict[str, Tensor]:
+    ids = [row["input_ids"] for row in rows]
+    return {
+        "input_ids": nn.utils.rnn.pad_sequence(ids, batch_first=True),
+        "attention_mask": nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in ids], batch_first=True),
+        "labels": torch.tensor([row["labels"] for row in rows]),
+    }
