@@ -116,7 +116,9 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
 
     def collate(windows: np.ndarray) -> list[Tensor]:
         return [
-            nn.utils.rnn.pad_sequence([torch.tensor(x[i : i + n]) for i, n, _ in windows], True, pad).to(hardware.device)
+            nn.utils.rnn.pad_sequence([torch.tensor(x[i : i + n]) for i, n, _ in windows], True, pad).to(
+                hardware.device
+            )
             for x, pad in ((work.data.codes, 0), (work.data.numbers, 0), (work.data.labels, -100))
         ]
 
@@ -172,7 +174,9 @@ def _model(auto: Any, work: Workload, dtype: torch.dtype, attention: str | None)
 
 
 def _peft(work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
-    prompt = peft.PromptEncoderConfig(task_type="SEQ_CLS", num_virtual_tokens=work.run.prompt, encoder_hidden_size=HIDDEN)
+    prompt = peft.PromptEncoderConfig(
+        task_type="SEQ_CLS", num_virtual_tokens=work.run.prompt, encoder_hidden_size=HIDDEN
+    )
     return peft.get_peft_model(_model(transformers.AutoModelForSequenceClassification, work, dtype, attention), prompt)
 
 

@@ -61,7 +61,9 @@ def measure(work: workloads.Workload, hardware: Hardware, seconds: float) -> pd.
     frame.insert(1, "train share", frame["train ms"][LIMIT] / frame["train ms"])
     frame["eval share"] = frame["eval ms"][LIMIT] / frame["eval ms"]
     frame = frame.join(pd.DataFrame.from_dict(table, orient="index"))
-    print(f"\n{work.name}: {tokens[0] / n:,.0f} tokens a step, {len(rounds)} rounds, matmul at {rate / 1e9:,.0f} GFLOP/s")
+    print(
+        f"\n{work.name}: {tokens[0] / n:,.0f} tokens a step, {len(rounds)} rounds, matmul at {rate / 1e9:,.0f} GFLOP/s"
+    )
     print(frame.to_string(float_format="{:,.2f}".format, na_rep=""), flush=True)
     return frame
 

@@ -92,7 +92,7 @@ def _texts(length: int) -> tuple[str, Data]:
 
 def _workload(name: str, config: Any, run: Run, data: Data, gpu: bool) -> Workload:
     recipe, n = run.recipe, 40 if gpu else 4
-    windows, epoch = training_windows(data.sequences["train"], recipe.length, recipe.batch, recipe.steps, run.seed)
+    windows, epoch = training_windows(data.sequences["train"], recipe, run.seed)
     by_size = np.argsort(windows[:epoch, :, 1].sum(axis=1))
     steps = by_size[((np.arange(n) + 0.5) * len(by_size) / n).astype(int)]
     dev = np.random.default_rng(0).permutation(data.sequences["dev"])
@@ -100,4 +100,4 @@ def _workload(name: str, config: Any, run: Run, data: Data, gpu: bool) -> Worklo
         dev = np.minimum(dev, [len(data.labels), 4 * recipe.length])
         dev = dev[dev[:, 1].cumsum() <= (4000 if run.task.kind == "text" else 600)]
     data = replace(data, sequences=data.sequences | {"dev": dev})
-    return Workload(name, config, run, data, steps, windows[steps], scoring_windows(dev, recipe.length, recipe.context))
+    return Workload(name, config, run, data, steps, windows[steps], scoring_windows(dev, recipe))

@@ -26,7 +26,8 @@ def effect(arms: dict[str, Arm], *changes: str) -> dict[str, float]:
     """The mean with a change minus the mean without; for two changes, the difference of those differences."""
     cells = {name: [CHANGES[change](arm) for change in changes] for name, arm in arms.items()}
     return {
-        name: prod(1 if made else -1 for made in cell) / list(cells.values()).count(cell) for name, cell in cells.items()
+        name: prod(1 if made else -1 for made in cell) / list(cells.values()).count(cell)
+        for name, cell in cells.items()
     }
 
 

@@ -101,7 +101,9 @@ def _saved(options: "Options") -> list["Study"]:
     if studies := load_studies(options.store):
         return studies
     others = [name for name in PROFILES if (options.results / name / "studies").is_dir()]
-    raise UserError(f"nothing has been run in {options.store.root}" + (f"; try --profile {others[0]}" if others else ""))
+    raise UserError(
+        f"nothing has been run in {options.store.root}" + (f"; try --profile {others[0]}" if others else "")
+    )
 
 
 def _dry_run(todo: Sequence["Item"]) -> int:
@@ -126,7 +128,9 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="xpe", description="Which small bridge should feed a frozen language model?", allow_abbrev=False)
     commands = top.add_subparsers(required=True, metavar="{run,fetch,status,report}")
     for command in (run, fetch, status, report):
-        sub = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        sub = commands.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
         sub.set_defaults(command=command, experiments=[])
         add = sub.add_argument
         if command in (run, fetch):

@@ -67,7 +67,9 @@ def read_site() -> Site:
             check_choice("a setting", key, [field.name for field in fields(Site)])
         site = Site(**settings)
     # SLURM tells a job its partition and account, but not whether they were asked for. A default was not.
-    default_partition = next((name[:-1] for name in (ask("sinfo", "-h", "-o", "%P") or "").split() if "*" in name), None)
+    default_partition = next(
+        (name[:-1] for name in (ask("sinfo", "-h", "-o", "%P") or "").split() if "*" in name), None
+    )
     default_account = ask("sacctmgr", "-nP", "show", "user", getpass.getuser(), "format=DefaultAccount")
     return replace(
         site,

@@ -43,7 +43,7 @@ class Cohort:
         self.optimiser, self.schedule = build_optimiser(recipe, groups)
 
         train = data.sequences["train"]
-        windows, self.epoch = training_windows(train, recipe.length, recipe.batch, recipe.steps, run.seed)
+        windows, self.epoch = training_windows(train, recipe, run.seed)
         self.longest = windows[:, :, 1].max(axis=1)
         self.limit = min(recipe.length, max(split[:, 1].max() for split in data.sequences.values()))
         # Batches of short histories hold fewer events; weighting steps by their events makes every event count alike.
@@ -80,7 +80,7 @@ class Cohort:
     @torch.no_grad()
     def score(self, learner: Learner, split: str) -> pd.DataFrame:
         """The outcome on each example of a split. Its batches are large enough without stacking runs."""
-        windows = scoring_windows(self.data.sequences[split], self.run.recipe.length, self.run.recipe.context)
+        windows = scoring_windows(self.data.sequences[split], self.run.recipe)
         on_device, start, parts = torch.tensor(windows, device=self.hardware.device), 0, []
         while start < len(windows):
             longest = windows[start, 1]

@@ -124,7 +124,9 @@ def _rate(study: Study, arm: Arm, rate: float | None) -> dict[str, Any]:
     if rate is None:
         return {}
     recipe, grid = study.setting.recipe, study.grid(arm)
-    scale = recipe.soft_lr_scale if arm.ratio == 0 else recipe.readout_lr_scale if arm.control in CONTROLS["text"] else 1
+    scale = (
+        recipe.soft_lr_scale if arm.ratio == 0 else recipe.readout_lr_scale if arm.control in CONTROLS["text"] else 1
+    )
     return {"lr": rate * arm.lr_scale * scale, "lr_at_edge": len(grid) > 1 and rate in (grid[0], grid[-1])}
 
 

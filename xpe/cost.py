@@ -11,7 +11,7 @@ def flop(run: Run) -> float:
     key = run.task, run.arm.sources, run.backbone, run.recipe, run.prompt
     if key not in _known:
         recipe, sequences = run.recipe, data_for(run).sequences
-        windows = {split: scoring_windows(rows, recipe.length, recipe.context) for split, rows in sequences.items()}
+        windows = {split: scoring_windows(rows, recipe) for split, rows in sequences.items()}
         tokens = {split: (rows[:, 1] + run.prompt).sum() for split, rows in windows.items()}
         epochs = recipe.steps * recipe.batch / len(windows["train"])
         evaluations = min(recipe.evaluations or max(epochs, 1), recipe.steps)

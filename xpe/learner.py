@@ -88,7 +88,9 @@ class Learner(nn.Module):
         if self.run.recipe.head == "linear":
             return nn.Linear(width, classes)
         p = 0.1 if self.run.recipe.backbone_dropout else 0.0  # XLM-R's classification head has the model's dropout
-        return nn.Sequential(nn.Dropout(p), nn.Linear(width, width), nn.Tanh(), nn.Dropout(p), nn.Linear(width, classes))
+        return nn.Sequential(
+            nn.Dropout(p), nn.Linear(width, width), nn.Tanh(), nn.Dropout(p), nn.Linear(width, classes)
+        )
 
 
 def _lstm_trunk(width: int) -> nn.Module:

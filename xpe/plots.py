@@ -92,7 +92,9 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
         return {"series": []}
     metric, group = rows["metric"].iloc[0], rows["group"].iloc[0]
     references = rows["reference"].dropna().unique()
-    versus = f"difference from “{references[0]}”" if len(references) == 1 else "difference" if len(references) else "effect"
+    versus = (
+        f"difference from “{references[0]}”" if len(references) == 1 else "difference" if len(references) else "effect"
+    )
     series = [
         [
             f"{row.arm} − {row.reference}" if len(references) > 1 else row.arm,
@@ -103,12 +105,15 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
         ]
         for row in rows.itertuples()
     ]
-    return {"kind": "differences", "series": series, "x": f"{versus}: {UNITS[metric]}, {group}", "margin": MARGINS[metric]}
+    return {
+        "kind": "differences",
+        "series": series,
+        "x": f"{versus}: {UNITS[metric]}, {group}",
+        "margin": MARGINS[metric],
+    }
 
 
-def _lines(
-    comparison: Comparison, values: dict[str, Any], x: str, y: str, marked: bool = False
-) -> dict[str, Any]:
+def _lines(comparison: Comparison, values: dict[str, Any], x: str, y: str, marked: bool = False) -> dict[str, Any]:
     arms = comparison.study.experiment.arms
     sources = list(dict.fromkeys(arm.sources for arm in arms.values()))
     series = [[name, colour(arms[name]), sources.index(arms[name].sources), *v] for name, v in values.items()]

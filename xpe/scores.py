@@ -10,7 +10,11 @@ METRICS = ["accuracy", "nll"]
 
 def outcomes(data: Data, positions: np.ndarray, nll: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
     """A row for each example, indexed by its position in the data."""
-    columns = {"accuracy": 100.0 * (predicted == data.labels[positions]), "nll": nll.astype(float), "predicted": predicted}
+    columns = {
+        "accuracy": 100.0 * (predicted == data.labels[positions]),
+        "nll": nll.astype(float),
+        "predicted": predicted,
+    }
     return pd.DataFrame(columns, index=positions).sort_index()
 
 

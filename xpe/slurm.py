@@ -50,7 +50,9 @@ class Driver:
         with store.lock("slurm"):
             ledger, states = read_ledger(store), _job_states()
             items = plan(self.studies, store)
-            jobs = {item.run: ledger[item.run.id] for item in items if item.run.id in ledger and not item.finished(store)}
+            jobs = {
+                item.run: ledger[item.run.id] for item in items if item.run.id in ledger and not item.finished(store)
+            }
             ended = {run: job for run, job in jobs.items() if job.state(states) in ENDED}
             live = jobs.keys() - ended.keys()
             if first:  # a person asked again, so earlier failures and cancellations no longer count
@@ -63,7 +65,9 @@ class Driver:
             crashed = {run for run in attempts if not store.failure(run)}  # its process died without a word
             for run in crashed:
                 if attempts[run] >= ATTEMPTS:
-                    store.fail(run, f"job {ended[run].id} ended as {ended[run].state(states)}", "", Path(ended[run].log))
+                    store.fail(
+                        run, f"job {ended[run].id} ended as {ended[run].state(states)}", "", Path(ended[run].log)
+                    )
 
             due = next_cohorts(items, store, lambda run: attempts.get(run, 0) >= ATTEMPTS)
             follow = {jobs[item.run].id for cohort in due for item in cohort if item.run in live}

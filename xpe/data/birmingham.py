@@ -35,7 +35,9 @@ def load() -> Events:
         import pooch
 
         pooch.get_logger().setLevel("WARNING")
-        with explained(f"cannot download Birmingham's workbooks into {folder}; run `xpe fetch --task birmingham` online"):
+        with explained(
+            f"cannot download Birmingham's workbooks into {folder}; run `xpe fetch --task birmingham` online"
+        ):
             for name, checksum in checksums.items():
                 pooch.retrieve(URL + name, checksum, name, folder)
 

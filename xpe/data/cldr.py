@@ -12,7 +12,7 @@ TARGETS = {
     "seen": ["ru", "ko", "ta", "pl", "el", "he", "hi", "tr"],
     "unseen": ["ba", "cv", "tk", "kok", "vec", "kab", "qu", "lb"],
 }
-MOST_PER_CLASS = {"train": 200, "dev": 8, "test": 16}  # in each language; scoring is a large part of a quick run
+MOST_PER_CLASS = {"train": 200, "dev": 8, "test": 10}  # in each language; scoring is a large part of a quick run
 
 
 def load() -> Texts:
@@ -31,9 +31,9 @@ def load() -> Texts:
     splits: dict[str, str] = {}
     for _, units in frame.groupby("label")["unit"]:
         splits |= assign_splits(units.unique())
-    rank = {unit: i for i, unit in enumerate(fixed_order(list(splits)))}
-    frame = frame.assign(split=frame["unit"].map(splits), rank=frame["unit"].map(rank))
-    frame = frame.sort_values(["language", "rank"]).drop_duplicates(["language", "text"]).drop(columns="rank")
+    # Each language is shuffled on its own, so that balancing keeps different keys in each and more keys in all.
+    frame = frame.assign(split=frame["unit"].map(splits)).set_index(frame["language"] + ":" + frame["unit"])
+    frame = frame.loc[fixed_order(frame.index.tolist())].drop_duplicates(["language", "text"])
     return Texts(_balanced(frame).reset_index(drop=True), {"source": SOURCES}, TARGETS)
 
 

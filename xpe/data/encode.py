@@ -100,7 +100,9 @@ def field_sizes(fitted: dict[str, Any]) -> list[tuple[int, int]]:
 
     A fresh embedding is noise in proportion to its width, so the predicted field gets most of the room.
     """
-    named = [(len(values) + 1, 128 if name == fitted["next"] else 16) for name, values in fitted["vocabularies"].items()]
+    named = [
+        (len(values) + 1, 128 if name == fitted["next"] else 16) for name, values in fitted["vocabularies"].items()
+    ]
     return named + [(len(edges) + 1, 4) for edges in fitted["bins"]] + [(7, 4), (12, 4)]
 
 

@@ -6,23 +6,26 @@ A text is always one window.
 
 import numpy as np
 
-POOL = 50  # batches whose rows are sorted by length together, as transformers' grouping by length does
+from xpe.settings import Recipe
+
+POOL = 50  # batches whose rows are sorted by length together, as in transformers' grouping by length
 
 
-def training_windows(sequences: np.ndarray, length: int, batch: int, steps: int, seed: int) -> tuple[np.ndarray, int]:
+def training_windows(sequences: np.ndarray, recipe: Recipe, seed: int) -> tuple[np.ndarray, int]:
     """The windows of every step, (steps, batch, 3), in batches of like length; and the steps in an epoch."""
-    rng = np.random.default_rng(seed)
+    rng, batch, steps = np.random.default_rng(seed), recipe.batch, recipe.steps
     epochs: list[np.ndarray] = []
     while sum(map(len, epochs)) < steps:
-        windows = rng.permutation(_sample(sequences, length, rng))
+        windows = rng.permutation(_sample(sequences, recipe.length, rng))
         windows = np.resize(windows, (-(-len(windows) // batch) * batch, 3))  # the last batch is filled from the first
         pools = np.arange(len(windows)) // (POOL * batch)
         epochs.append(rng.permutation(windows[np.lexsort((windows[:, 1], pools))].reshape(-1, batch, 3)))
     return np.concatenate(epochs)[:steps], len(epochs[0])
 
 
-def scoring_windows(sequences: np.ndarray, length: int, context: int) -> np.ndarray:
+def scoring_windows(sequences: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Windows (n, 3), longest first, that score each position once. Each repeats `context` positions of the last."""
+    length, context = recipe.length, recipe.context
     stride = length - context
     (start, size), nth = _repeat(sequences, np.maximum(1, -(-(sequences[:, 1] - context) // stride)))
     windows = np.stack([start + nth * stride, np.minimum(length, size - nth * stride), context * (nth > 0)], axis=1)
