@@ -100,7 +100,7 @@ def load_backbone(
 
 
 def attention_kernel(hardware: Hardware, dropout: bool) -> str | None:
-    """None is the fused kernel, where the model has one. On a CPU that has no dropout, and a slow bf16 backward pass."""
+    """None is the fused kernel, where the model has one. On a CPU it lacks dropout and is slow in bf16."""
     return "eager" if not hardware.gpu and (dropout or hardware.precision == "bf16") else None
 
 

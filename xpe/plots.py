@@ -75,7 +75,7 @@ def write_plots(comparison: Comparison, store: Store) -> list[Path]:
     return paths
 
 
-def _curves(comparison: Comparison) -> dict[str, tuple[list, ...]]:
+def _curves(comparison: Comparison) -> dict[str, tuple[list, list]]:
     curves = {}
     for name, result in comparison.results.items():
         points = pd.DataFrame([point for record in result.records for point in record["curves"]["train"]])

@@ -53,7 +53,7 @@ def load_learner(folder: Path) -> tuple[Learner, dict[str, Any]]:
     """A finished run's trained modules, and what was fitted on its training split."""
     with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
         about = json.loads(file.metadata()["xpe"])
-    run = Run(**read_shared(about["run"]) | {"arm": Arm(**about["run"]["arm"])})
+    run = Run(**read_shared(about["run"], arm=Arm(**about["run"]["arm"])))
     with torch.random.fork_rng(devices=[]):
         learner = Learner(run, about["fitted"], *about["widths"])
     learner.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))

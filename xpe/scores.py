@@ -1,5 +1,7 @@
 """From predictions to the scores that a run keeps. Arms and controls all pass through here."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -22,7 +24,7 @@ def means(scored: pd.DataFrame) -> dict[str, float]:
     return {metric: float(scored[metric].to_numpy().mean()) for metric in METRICS}
 
 
-def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, dict], dict[str, np.ndarray]]:
+def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The test metrics of each group and language, and each group's scores by unit, as "<group>/<metric>"."""
     examples = data.examples[data.examples["split"] == "test"]
     if not scored.index.equals(examples.index):

@@ -188,7 +188,8 @@ class Run:
         return self.task, self.arm.sources, self.backbone, self.recipe, self.seed, self.prompt, self.trunk, alone
 
 
-def read_shared(saved: dict[str, Any]) -> dict[str, Any]:
+def read_shared(saved: dict[str, Any], **rebuilt: Any) -> dict[str, Any]:
     """Rebuild the task, backbone and recipe inside a `Run` or a `Setting` that was saved as JSON."""
     task = Task(**saved["task"] | {"languages": tuple(saved["task"]["languages"])})
-    return saved | {"task": task, "backbone": Pretrained(**saved["backbone"]), "recipe": Recipe(**saved["recipe"])}
+    rebuilt |= {"task": task, "backbone": Pretrained(**saved["backbone"]), "recipe": Recipe(**saved["recipe"])}
+    return saved | rebuilt

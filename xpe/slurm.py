@@ -1,5 +1,6 @@
 """A sweep on SLURM: a driver submits an array of workers, one for each cohort, then itself to follow them."""
 
+import logging
 import os
 import signal
 import time
@@ -128,6 +129,8 @@ class Worker(submitit.helpers.Checkpointable):
         from xpe.sweep import work
         from xpe.train import Trainer
 
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("xpe").setLevel("INFO")
         log = submitit.JobEnvironment().paths.stdout
         try:
             chosen = hardware.choose(self.options.device.replace("auto", "cuda"), self.options.precision)

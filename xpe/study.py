@@ -102,5 +102,5 @@ def _read(store: Store, name: str) -> Study | None:
     experiment: dict[str, Any] = saved["experiment"]
     experiment["arms"] = {label: Arm(**arm) for label, arm in experiment["arms"].items()}
     experiment["headline"] = tuple(experiment["headline"])
-    setting = read_shared(saved["setting"]) | {"rates": tuple(saved["setting"]["rates"])}
+    setting = read_shared(saved["setting"], rates=tuple(saved["setting"]["rates"]))
     return Study(name, Experiment(**experiment), Setting(**setting), saved["seeds"])

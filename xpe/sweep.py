@@ -1,5 +1,6 @@
 """Work through a plan in this process, so that no run's failure costs another its result."""
 
+import logging
 import sys
 import traceback
 from collections.abc import Sequence
@@ -20,13 +21,13 @@ def sweep(studies: Sequence[Study], trainer: Trainer) -> None:
     """Train all that the studies lack. Other processes may be at work in the same folder."""
     store = trainer.store
     tried: set[str] = set()
-    shares: dict[str, float] = {}
+    spent: dict[str, float] = {}
     layout = "{percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
     with tqdm(bar_format=layout, smoothing=0, miniters=0, mininterval=0.5 if sys.stderr.isatty() else 20) as bar:
 
-        def on_progress(run: Run, share: float) -> None:
-            bar.update(min(flop(run) * (share - shares.get(run.id, 0.0)), bar.total - bar.n))
-            shares[run.id] = share
+        def on_progress(run: Run, share: float | None) -> None:
+            before, spent[run.id] = spent.get(run.id, 0.0), flop(run, share)
+            bar.update(min(spent[run.id] - before, bar.total - bar.n))
 
         trainer = replace(trainer, on_progress=on_progress)
         while cohorts := next_cohorts(items := plan(studies, store), store, lambda run: run.id in tried):
@@ -38,7 +39,7 @@ def sweep(studies: Sequence[Study], trainer: Trainer) -> None:
                     if cohort[0].run.id not in tried and work(cohort, trainer, wait):
                         for item in cohort:
                             tried.add(item.run.id)
-                            on_progress(item.run, 1.0)
+                            on_progress(item.run, None)
 
 
 def work(cohort: Sequence[Item], trainer: Trainer, wait: bool = True, log: Path | None = None) -> bool:
@@ -56,6 +57,7 @@ def _attempt(cohort: Sequence[Item], trainer: Trainer, log: Path | None) -> None
         return
     try:
         for item in cohort:
+            logging.getLogger(__name__).info("Training %s (%s, seed %d)", item.run.id, item.label, item.run.seed)
             trainer.store.forget_failure(item.run)
         return trainer.train([item.run for item in cohort])
     except InterruptedError:
@@ -65,6 +67,8 @@ def _attempt(cohort: Sequence[Item], trainer: Trainer, log: Path | None) -> None
     # Out here the exception is gone, and with it the frames that held the cohort's memory.
     if len(cohort) == 1:
         tqdm.write(f"{cohort[0].label}, seed {cohort[0].run.seed}, failed: {cause}", file=sys.stderr)
+        if log:
+            print(trace, file=sys.stderr)
         trainer.store.fail(cohort[0].run, cause, trace, log)
     else:
         tqdm.write(f"Splitting a cohort of {len(cohort)} after {cause}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """The training loop: from a cohort's runs to their records."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from xpe.prepare import backbone_for, data_for
 from xpe.scores import means, summarise
 from xpe.settings import CLASSICAL, Run
 from xpe.store import CHECKPOINT, Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Trainer:
         run = member.run
         if (checkpoint := self.store.path(run.id, CHECKPOINT)).exists():
             member.restore(checkpoint)
+            log.info("Resuming %s from step %d", run.id, member.progress.step)
         elif run.parent:
             member.learner.load_state_dict(records.load_learner(self.store.path(run.parent, ""))[0].state_dict())
         member.progress.precisions = sorted({*member.progress.precisions, self.hardware.precision})
@@ -70,6 +74,7 @@ class Trainer:
                 unsaved[member.run.id] = member
                 self.on_progress(member.run, (step + 1) / recipe.steps)
             if self.stop.is_set() or time.monotonic() - saved_at >= self.checkpoint_every:
+                log.info("Checkpoint at step %d of %d", step + 1, recipe.steps)
                 self._save(unsaved)
                 saved_at = time.monotonic()
                 self._stop_if_asked()

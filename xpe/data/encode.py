@@ -76,7 +76,7 @@ def encode_events(table: Events, fitted: dict[str, Any]) -> Data:
     frame, numbers = table.frame, _numbers(table.frame, table.numeric)
     codes = [pd.Index(values).get_indexer(frame[name]) + 1 for name, values in fitted["vocabularies"].items()]
     codes += [np.searchsorted(edges, column) for edges, column in zip(fitted["bins"], numbers.T, strict=True)]
-    codes += [frame["time"].dt.dayofweek, frame["time"].dt.month - 1]
+    codes += [frame["time"].dt.day_of_week, frame["time"].dt.month - 1]
     starts = np.flatnonzero(frame["entity"] != frame["entity"].shift())
     lengths = np.diff(starts, append=len(frame)) - 1  # an entity's last event predicts nothing
     classes = pd.Index(fitted["classes"][1:]).get_indexer(frame[table.next]) + 1

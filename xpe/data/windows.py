@@ -33,7 +33,7 @@ def scoring_windows(sequences: np.ndarray, recipe: Recipe) -> np.ndarray:
 
 
 def _sample(sequences: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
-    """An epoch. A short sequence comes whole; a long one gives size / length full windows on average, spread along it."""
+    """An epoch. A short sequence comes whole; a long one as size / length full windows, spread along it."""
     counts = np.maximum(1, (sequences[:, 1] / length + rng.random(len(sequences))).astype(int))
     (start, size), nth = _repeat(sequences, counts)
     centre = (nth + rng.random(len(nth))) * size / np.repeat(counts, counts)

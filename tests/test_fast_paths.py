@@ -1,0 +1,188 @@
+"""Each shortcut against the plain computation. Those that need CUDA run where there is one."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+from conftest import CPU, cohort_of
+
+from xpe import BASELINE, Arm, hardware, hub, kernels
+from xpe.backbone import attention_kernel, load_backbone
+from xpe.optim import StackedAdafactor
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
+    """The cohort's losses and gradients against each run alone, row by row, through an untouched model."""
+    stock = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager").to(cohort.hardware.device)
+    for step in steps:
+        losses = cohort.backward(step, cohort.learners)
+        for learner, loss in zip(cohort.learners, losses, strict=True):
+            plain, terms = copy.deepcopy(learner), []
+            plain.zero_grad()
+            for start, n, _ in cohort.windows[step].tolist():
+                codes, numbers, labels = (
+                    x[None, start : start + n] for x in (cohort.codes, cohort.numbers, cohort.labels)
+                )
+                x = plain(codes, numbers)
+                if cohort.text:
+                    x, labels = torch.cat([x, stock.get_input_embeddings()(codes[:, :, 0])], dim=1), labels[:, :1]
+                hidden = stock(inputs_embeds=x).last_hidden_state[0]
+                read = {"first": hidden[:1], "last": hidden[-1:], "mean": hidden[-n:].mean(0, True), None: hidden}
+                logits = plain.readout(read[cohort.run.readout])
+                terms.append(torch.nn.functional.cross_entropy(logits, labels[0], reduction="none"))
+            expected = torch.cat(terms).mean()
+            (expected * cohort.weights[step]).backward()
+            torch.testing.assert_close(loss, expected, atol=1e-5, rtol=1e-5)
+            for ours, theirs in zip(learner.parameters(), plain.parameters(), strict=True):
+                torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-5, rtol=1e-3)
+            learner.zero_grad()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "readout"),
+    [("xlmr", "first"), ("bert", "first"), ("bert", "mean"), ("lfm2", "last"), ("lfm2", None), ("llama", None)],
+)
+def test_the_tuned_path_gives_the_stock_models_losses_and_gradients(make_run, backbones, events, device, name, readout):
+    task, arms = "cldr" if readout else "birmingham", (BASELINE, Arm(depth=1), Arm("attention", dropout=0))
+    runs = [make_run(arm, name, task, layers=3, readout=readout, batch=64) for arm in arms]
+    assert_matches_stock(cohort_of(*runs, hardware=hardware.choose(device, "fp32")), backbones[name])
+
+
+@pytest.mark.filterwarnings("ignore:the backbone runs without CUDA graphs")
+@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None)])
+def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, monkeypatch, name, readout):
+    """Length buckets, layers traced once for all shapes, and the way on when a graph cannot be captured."""
+    graphs, compile_layers = [], kernels.compile_layers
+
+    def backend(graph, inputs):
+        graphs.append(torch._dynamo.lookup_backend("aot_eager")(graph, inputs))
+        return graphs[-1]
+
+    monkeypatch.setattr(kernels, "compile_layers", lambda model, trial: compile_layers(model, trial, backend))
+    monkeypatch.setattr(hardware.Hardware, "gpu", True)
+    monkeypatch.setattr(hardware.Hardware, "seed", lambda *_: None)
+    monkeypatch.setattr(hardware.Hardware, "pass_tokens", lambda *_: 10_000)
+    load_backbone.cache_clear()
+    torch._dynamo.reset()
+    task = "cldr" if readout else "birmingham"
+    cohort = cohort_of(*(make_run(arm, name, task, layers=3, readout=readout) for arm in (BASELINE, Arm(depth=1))))
+    load_backbone.cache_clear()
+    traced = len(graphs)
+    assert traced == 2  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
+    assert_matches_stock(cohort, backbones[name], steps=range(6))
+    cohort.backward(0, cohort.learners[:1])
+    assert len(graphs) == traced
+    assert cohort.backbone.graphed.failed
+    assert (cohort.run.prompt + cohort.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
+
+
+def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, monkeypatch):
+    def broken(graph, inputs):
+        raise RuntimeError("no compiler")
+
+    torch._dynamo.reset()
+    monkeypatch.setattr(torch._dynamo.config, "suppress_errors", False)
+    cohort = cohort_of(make_run(layers=3))
+    with pytest.warns(UserWarning, match="uncompiled"):
+        kernels.compile_layers(cohort.backbone.model, cohort.backbone.trial, broken)
+    assert_matches_stock(cohort, backbones["bert"], steps=[0])
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "adafactor"])
+def test_a_step_reads_nothing_back_from_the_device(make_run, optimiser):
+    cohort = cohort_of(
+        make_run(backbone="llama", optimiser=optimiser), make_run(Arm("mlp"), "llama", optimiser=optimiser)
+    )
+    reads = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func.__name__ in ("item", "tolist", "cpu", "numpy", "nonzero", "__bool__", "__int__", "__float__"):
+                reads.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    # Under a CUDA graph the backbone's Python does not run.
+    cohort.backbone = copy.copy(cohort.backbone)
+    cohort.backbone.graphed = lambda x, lengths: x.cumsum(dim=1)
+    with Watch():
+        cohort.step(0, cohort.learners)
+        assert reads == []
+        torch.ones(1).item()
+    assert reads == ["item"]
+
+
+def test_a_cohort_too_big_for_one_pass_takes_several(make_run, backbones, monkeypatch):
+    cohort = cohort_of(*(make_run(layers=3, lr=lr) for lr in (1e-3, 2e-3, 3e-3)))
+    rows = []
+    hook = cohort.backbone.model.register_forward_hook(lambda _, __, out: rows.append(len(out.last_hidden_state)))
+    cohort.backward(0, cohort.learners)
+    cohort.optimiser.zero_grad()
+    monkeypatch.setattr(cohort.backbone, "pass_tokens", 1)
+    assert_matches_stock(cohort, backbones["bert"], steps=[0])
+    hook.remove()
+    assert rows == [24, 8, 8, 8]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_stacked_adafactor_equals_transformers(device):
+    torch.manual_seed(0)
+    settings = [((6, 4), 0.1, 0.0), ((6, 4), 0.01, 0.1), ((4,), 0.1, 0.01), ((4,), 0.03, 0.0), ((1, 5), 0.1, 0.0)]
+    ours = [torch.randn(shape, device=device, requires_grad=True) for shape, _, _ in settings]
+    theirs = copy.deepcopy(ours)
+
+    def groups(params):
+        return [{"params": [p], "lr": lr, "weight_decay": wd} for p, (_, lr, wd) in zip(params, settings, strict=True)]
+
+    stock = transformers.Adafactor(groups(theirs), lr=0.1, relative_step=False, scale_parameter=False)
+    stacked = StackedAdafactor(groups(ours))
+    for step in range(12):
+        for i, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+            a.grad = None if (i, step) == (1, 3) else torch.randn_like(a) * 10.0 ** (step % 3 - i)
+            b.grad = copy.deepcopy(a.grad)
+        stacked.step()
+        stock.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-5)
+
+
+def test_shared_dropout_is_dropout():
+    x, noise = torch.ones(12, 50, 500), kernels.SharedDropout(4, 0, 0)
+    with noise:
+        first, second = (torch.nn.Dropout(0.1)(x) for _ in range(2))
+        assert torch.equal(torch.nn.Dropout(0.1).eval()(x), x)
+    with noise:
+        next_pass = torch.nn.Dropout(0.1)(x[:4])
+    with kernels.SharedDropout(4, 0, 1):
+        next_step = torch.nn.Dropout(0.1)(x)
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.004)
+    assert torch.equal(first[:4], first[8:])
+    assert torch.equal(first[:4], next_pass)
+    for a, b in ((first, second), (first, next_step), (first[0], first[1])):
+        assert ((a == 0) & (b == 0)).float().mean() == pytest.approx(0.01, abs=0.003)
+
+
+def test_the_backbones_dropout_is_on_only_where_asked_and_never_in_scoring(make_run):
+    quiet, noisy = (cohort_of(make_run(backbone_dropout=on)) for on in (False, True))
+    assert abs(quiet.backward(0, quiet.learners) - noisy.backward(0, noisy.learners)) > 1e-4
+    scores = [cohort.score(cohort.learners[0], "dev")["nll"].tolist() for cohort in (quiet, noisy)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+
+
+def test_precision_and_attention_follow_the_cpu(monkeypatch, backbones):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_f": True})
+    assert hardware.choose("cpu").precision == "fp32"
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    assert hardware.choose("cpu").precision == "bf16"
+    spec = hub.identify(backbones["bert"])
+    kernel = {
+        h.precision: load_backbone(spec, h).model.config._attn_implementation
+        for h in (CPU, replace(CPU, precision="bf16"))
+    }
+    assert kernel == {"fp32": "sdpa", "bf16": "eager"}
+    assert attention_kernel(replace(CPU, device=torch.device("cuda"), precision="bf16"), dropout=True) is None

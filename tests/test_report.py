@@ -1,0 +1,127 @@
+"""Reports from invented run records, whose right tables are known."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from xpe import BASELINE, Arm, Experiment
+from xpe.experiment import BUILT_IN, load_experiment
+from xpe.files import read_json, write_json
+from xpe.plan import plan
+from xpe.plots import colour
+from xpe.report import write_report
+from xpe.settings import Pretrained, Recipe, Run, Setting, Task
+from xpe.stats import paired_difference
+from xpe.store import Store
+from xpe.study import Study, register
+
+SETTING = Setting(Task("toy", "text", "x"), Pretrained("a_model", "r", 2), Recipe(10, 4, 8, 1), (1e-3,), method=1)
+WEIGHTS = np.arange(1, 41)
+
+
+def report(folder, experiment, score, seeds=4):
+    store = Store(folder)
+    study = register(Study("t_toy", experiment, SETTING, seeds), store)
+    for run in (item.run for item in plan([study], store)):
+        record = {"status": "done", "params": 1234, "precision": "fp32", "truncated": 0}
+        record["metrics"] = {"test": {"unseen": {"accuracy": 0}}, "dev": {"accuracy": 0, "nll": 0}}
+        record["curves"] = {"train": [{"step": 1, "loss": 1.0}]}
+        store.finish(run, record, {"unseen/accuracy": score(run), "unseen/weight": WEIGHTS}, None)
+    write_report(store)
+    return store
+
+
+def noisy(run):
+    return 50 + np.random.default_rng(int(run.id, 16)).normal(size=40) * 0.2
+
+
+def test_the_table_holds_weighted_means_intervals_and_verdicts(tmp_path):
+    arms = {"base": BASELINE, "up": Arm(depth=1), "down": Arm("mlp"), "same": Arm("lstm"), "unsure": Arm("attention")}
+    shifts = dict(zip(arms.values(), [[0] * 4, [3] * 4, [-3] * 4, [0.3] * 4, [5, -5, 4, -2]], strict=True))
+
+    def score(run):
+        return noisy(run) + shifts[run.arm][run.seed]
+
+    report(tmp_path, Experiment("A claim.", arms), score)
+    table = pd.read_csv(tmp_path / "tables" / "t_toy.csv").set_index("arm")
+    assert table["verdict"].tolist() == ["reference", "better", "worse", "equivalent", "inconclusive"]
+    study = Study("", Experiment("", arms), SETTING, 4)
+    up, base = (np.array([score(study.run(arms[name], s, 1e-3)) for s in range(4)]) for name in ("up", "base"))
+    means, d = np.average(up, axis=1, weights=WEIGHTS), paired_difference(up, base, WEIGHTS)
+    expected = [means.mean(), means.std(ddof=1), table["mean"]["up"] - table["mean"]["base"], d.low, d.high]
+    assert table.loc["up", ["mean", "sd", "diff", "low", "high"]].tolist() == pytest.approx(expected, abs=1e-5)
+    assert 3 * d.p * 0.999 <= table["p_holm"]["up"] <= 4 * d.p * 1.001
+    page = (tmp_path / "REPORT.md").read_text()
+    assert "A claim." in page.splitlines()[4]
+    assert all((tmp_path / link).exists() for link in re.findall(r"\]\((.*?)\)", page))
+
+
+def test_the_factorial_recovers_planted_effects(tmp_path):
+    def score(run):
+        off, silu = not run.arm.layernorm, run.arm.activation == "silu"
+        return np.full(40, 50.0 - 2 * off + 4 * (run.arm.hidden_ratio == 1.25) + 6 * (off and silu))
+
+    report(tmp_path, load_experiment("06")[1], score)
+    effects = pd.read_csv(tmp_path / "tables" / "t_toy_effects.csv").set_index("arm")["diff"]
+    planted = {"no LN": 1, "SiLU": 3, "1.25×": 4, "no LN and SiLU": 6, "1 layer": -3.5, "no LN and 1 layer": -3}
+    assert effects.to_dict() == pytest.approx(dict.fromkeys(effects.index, 0) | planted, abs=1e-9)
+    assert len(effects) == 9
+
+
+NAMES = ["=1+1", r"a_b & 5% | $x$ #\foo{}", "[*] ~^ <b> ×2", "NA"]
+
+
+@pytest.fixture(scope="module")
+def odd_names(tmp_path_factory):
+    arms = {name: Arm(lr_scale=i + 1) for i, name in enumerate(NAMES)}
+    return (
+        report(tmp_path_factory.mktemp("odd"), Experiment("50% of $a_b$ & more", arms), noisy, seeds=1).root / "tables"
+    )
+
+
+def test_names_stay_text_in_csv_and_markdown(odd_names):
+    from markdown_it import MarkdownIt
+
+    assert pd.read_csv(odd_names / "t_toy.csv", keep_default_na=False)["arm"].tolist() == ["'=1+1", *NAMES[1:]]
+    tokens = MarkdownIt().enable("table").parse((odd_names / "t_toy.md").read_text())
+    cells = [[(child.type, child.content) for child in token.children] for token in tokens if token.children]
+    assert all([("text", name)] in cells for name in NAMES)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
+def test_the_latex_compiles(odd_names):
+    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t_toy}\end{document}"
+    (odd_names / "paper.tex").write_text(paper)
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=odd_names, stdin=subprocess.DEVNULL, check=True)
+    assert r"a\_b \& 5\% \textbar{} \$x\$" in (odd_names / "t_toy.tex").read_text()
+
+
+@pytest.mark.parametrize("script", sorted(BUILT_IN.glob("0*.py")), ids=lambda path: path.stem)
+def test_no_two_arms_of_an_experiment_share_a_colour(script):
+    for kind in ("text", "transactions"):
+        if experiment := load_experiment(str(script))[1].on(kind):
+            arms = {replace(arm, sources=None) for arm in experiment.arms.values()}
+            assert len(set(map(colour, arms))) == len(arms)
+
+
+def test_a_record_from_a_newer_format_is_refused(tmp_path):
+    report(tmp_path, Experiment("", {"base": BASELINE}), noisy, seeds=1)
+    (path,) = tmp_path.glob("runs/*/run.json")
+    write_json(path, read_json(path) | {"format": 99})
+    with pytest.raises(ValueError, match="newer xpe"):
+        write_report(Store(tmp_path))
+
+
+def test_ids_do_not_move():
+    """If this fails, finished runs would be trained again, or a changed default would reuse runs of the old one."""
+    from dataclasses import asdict
+
+    from xpe.settings import digest
+
+    assert Run(BASELINE, SETTING.task, SETTING.backbone, SETTING.recipe, 0, 1e-3, method=1).id == "ec5f8bea4dde4008"
+    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "ID2"
