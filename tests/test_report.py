@@ -124,4 +124,4 @@ def test_ids_do_not_move():
     from xpe.settings import digest
 
     assert Run(BASELINE, SETTING.task, SETTING.backbone, SETTING.recipe, 0, 1e-3, method=1).id == "ec5f8bea4dde4008"
-    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "ID2"
+    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "e84d6537eed3019a"

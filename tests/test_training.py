@@ -40,9 +40,7 @@ def test_the_bridge_learns_on_a_real_backbone(make_run):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("task", ["cldr", "birmingham"])
 def test_the_backbone_stays_frozen_and_every_trained_tensor_gets_an_fp32_gradient(make_run, events, task, precision):
-    emulated = precision == "bf16" and choose("cpu").precision != "bf16"
-    bridges = [name for name in BRIDGES if not (emulated and name == "lstm")]  # oneDNN cannot emulate that one
-    cohort = cohort_of(*(make_run(Arm(name), "llama", task) for name in bridges), hardware=choose("cpu", precision))
+    cohort = cohort_of(*(make_run(Arm(name), "llama", task) for name in BRIDGES), hardware=choose("cpu", precision))
     before = {name: x.clone() for name, x in cohort.backbone.model.state_dict().items()}
     cohort.backward(0, cohort.learners)
     trained = [p for learner in cohort.learners for p in learner.parameters()]

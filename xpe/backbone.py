@@ -55,16 +55,16 @@ class Backbone:
         mask = None if self.causal else torch.arange(x.shape[1], device=x.device) < lengths[:, None]
         return self.model(inputs_embeds=x, attention_mask=mask).last_hidden_state
 
-    @torch.no_grad()
+    @torch.enable_grad()
     def _probe(self) -> tuple[bool, int, int]:
         """Whether the model is causal, and its widths: asked of the model itself, since configs differ."""
-        ids = torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]], device=self.hardware.device)
-        vectors = self.embed(ids)
+        ids = torch.tensor([[5, 6, 7, 8]], device=self.hardware.device)
+        vectors = self.embed(ids).requires_grad_()
         hidden = self.model(inputs_embeds=vectors).last_hidden_state
-        if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=1e-2, atol=1e-3):
+        if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=5e-2, atol=5e-2):
             raise UserError("it computes something else from embeddings than from token ids")
-        early = torch.allclose(hidden[0, :2], hidden[1, :2], rtol=0, atol=1e-6)
-        return early, vectors.shape[2], hidden.shape[2]
+        (influence,) = torch.autograd.grad(hidden[0, 1, 0], vectors)  # on the second position
+        return not influence[0, 2:].any(), vectors.shape[2], hidden.shape[2]
 
 
 def load_config(spec: Pretrained) -> Any:

@@ -47,7 +47,10 @@ class LSTMWrapper(nn.Module):
         self.mlp = mlp
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.mlp(self.lstm(x)[0])
+        # Under autocast, cuDNN may run the LSTM in fp16, where gradients underflow, and not every CPU has a bf16 LSTM.
+        with torch.autocast(x.device.type, enabled=False):
+            hidden, _ = self.lstm(x.to(self.lstm.get_parameter("weight_ih_l0").dtype))
+        return self.mlp(hidden)
 
 
 class LightweightSelfAttentionHead(nn.Module):

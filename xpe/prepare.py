@@ -1,5 +1,6 @@
 """Load what a run trains on, and refuse what cannot work before anything trains."""
 
+import gc
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -22,7 +23,10 @@ def data_for(run: Run) -> Data:
 
 def backbone_for(run: Run, hardware: Hardware) -> Backbone:
     seed = run.seed if run.trunk == "random" else None
-    return load_backbone(run.backbone, hardware, run.recipe.backbone_dropout, run.readout == "first", seed)
+    backbone = load_backbone(run.backbone, hardware, run.recipe.backbone_dropout, run.readout == "first", seed)
+    if hardware.gpu:
+        gc.collect()  # the previous backbone and its CUDA graphs refer to each other, and hold much of the GPU
+    return backbone
 
 
 def check(runs: Iterable[Run]) -> None:

@@ -1,11 +1,13 @@
 """A sweep on SLURM: a driver submits an array of workers, one for each cohort, then itself to follow them."""
 
+import io
 import logging
 import os
 import signal
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -102,7 +104,7 @@ class Driver:
         # A job's own SLURM_* would confuse its children's srun, but these two say where the cluster is.
         where = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
         try:
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):  # the error repeats what sbatch said
                 os.environ.update(where)
                 return executor.submit_array(calls) if calls else []
         except submitit.core.utils.FailedJobError as error:
