@@ -1,6 +1,8 @@
 """Tiny random backbones in folders, and a small invented table in the place of Birmingham's."""
 
+import http.server
 import string
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -139,6 +141,20 @@ def xpe(capsys, tmp_path):
         return (stopped.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(handler):
+        servers.append(server := http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{server.server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
 
 
 def tables(results, profile="quick"):

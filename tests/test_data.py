@@ -2,7 +2,6 @@ import functools
 import hashlib
 import http.server
 import shutil
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -44,20 +43,6 @@ def test_sib200_keeps_text_as_text_and_groups_leave_out_the_sources(invented_sib
     assert (sizes["xlmr_seen"]["source"], sizes["xlmr_seen"]["all"]) == (92, 113)
     assert "seen" not in sizes["xlmr_seen"]
     assert sizes["kat_Geor"] == {"source": 1}
-
-
-@pytest.fixture
-def serve():
-    servers = []
-
-    def start(handler):
-        servers.append(server := http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        return f"http://127.0.0.1:{server.server_port}"
-
-    yield start
-    for server in servers:
-        server.shutdown()
 
 
 def test_sib200_downloads_from_a_hub(serve, invented_sib200, tmp_path, monkeypatch):

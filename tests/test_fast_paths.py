@@ -76,7 +76,7 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     assert traced == 2  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
     assert_matches_stock(cohort, backbones[name], steps=range(6))
     cohort.backward(0, cohort.learners[:1])
-    assert len(graphs) == traced
+    assert len(graphs) <= traced + 2  # again only for a batch without padding, which has no mask
     assert cohort.backbone.graphed.failed
     assert (cohort.run.prompt + cohort.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
 

@@ -214,6 +214,20 @@ def test_cancelling_stops_the_sweep_for_good(clone, tiny, how):
     assert {Job(**job).state({}) for job in before.values()} == {"CANCELLED"}  # also once SLURM has forgotten them
 
 
+def test_submitting_again_duplicates_nothing_and_outlives_an_earlier_cancellation(clone, tiny):
+    options = ["run", "--slurm", "03", *tiny, "--seeds", "1", "--steps", "400", "--checkpoint-every", "0.5"]
+    (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
+    name = re.search(r"--name=\S+", run(*options).stdout)[0]
+    first = ledger(clone)
+    assert "Submitted 0 cohorts" in run(*options).stdout
+    assert ledger(clone) == first
+    ask("scancel", name)
+    assert run(*options).returncode == 0
+    (clone / "go").touch()
+    finish()
+    assert run("status").stdout == "2 done, 0 running, 0 queued, 0 failed\n"
+
+
 def test_two_sweeps_at_once_train_each_run_once(clone, tiny):
     sbatch("02", "03", *tiny, "--seeds", 1)
     sbatch("03", "04", *tiny, "--seeds", 1)

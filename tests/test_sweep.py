@@ -1,6 +1,8 @@
 """The commands, as a user types them."""
 
+import http.server
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from conftest import tables
 from xpe import PAPER_METHODS
 from xpe.cli import parser
 from xpe.cohort import Cohort
+from xpe.profiles import MINILM
 from xpe.records import load_learner
 from xpe.train import Trainer
 
@@ -237,6 +240,22 @@ def test_a_mistake_gives_one_line_and_status_2(xpe, backbones, events, tmp_path,
     assert (status, len(err.splitlines())) == (2, 1)
     assert cause in err
     assert not list(tmp_path.glob("results/*/studies/*"))
+
+
+def test_after_a_fetch_nothing_asks_the_hub(xpe, serve, tmp_path):
+    asked = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    assert xpe("fetch")[:2] == (0, f"Ready: cldr on {MINILM}\n")
+    command = [sys.executable, "-m", "xpe", "run", "03", "--seeds", "1", "--steps", "2"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_ENDPOINT": serve(Hub)}, check=True)
+    assert asked == []
 
 
 def test_the_manual_names_every_option():

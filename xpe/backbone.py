@@ -1,7 +1,8 @@
 """A frozen Hugging Face encoder or decoder that reads vectors."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, lru_cache
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,7 @@ class Backbone:
 
 
 def load_config(spec: Pretrained) -> Any:
-    with explained(f"cannot read the configuration of {spec.name}"):
-        config = transformers.AutoConfig.from_pretrained(spec.name, **_pinned(spec))
+    config = _fetch(spec, "configuration", transformers.AutoConfig.from_pretrained)
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[: spec.layers]
     if getattr(config, "full_attn_idxs", None):
@@ -86,16 +86,15 @@ def load_backbone(
     """The pretrained model or, given a `seed`, a randomly initialised one of its shape."""
     config = load_config(spec)
     options = {"dtype": hardware.dtype, "attn_implementation": attention_kernel(hardware, dropout)}
+    if seed is None:
+        read = partial(transformers.AutoModel.from_pretrained, config=config, output_loading_info=True, **options)
+        model, found = _fetch(spec, "weights", read)
+        if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
+            raise UserError(f"the checkpoint of {spec.name} lacks {missing[0]}")
+    else:
+        torch.manual_seed(seed)
+        model = transformers.AutoModel.from_config(config, **options)
     with explained(f"cannot use the backbone {spec.name}"):
-        if seed is not None:
-            torch.manual_seed(seed)
-            model = transformers.AutoModel.from_config(config, **options)
-        else:
-            model, found = transformers.AutoModel.from_pretrained(
-                spec.name, config=config, output_loading_info=True, **options, **_pinned(spec)
-            )
-            if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
-                raise UserError(f"its checkpoint lacks {missing[0]}")
         return Backbone(model, hardware, dropout=dropout, first_only=first_only)
 
 
@@ -106,11 +105,13 @@ def attention_kernel(hardware: Hardware, dropout: bool) -> str | None:
 
 @cache
 def load_tokenizer(spec: Pretrained) -> Any:
-    with explained(f"cannot load the tokenizer of {spec.name}"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.name, truncation_side="right", **_pinned(spec))
-        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of a folder without one
+    def read(name: str, **options: Any) -> Any:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, truncation_side="right", **options)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of missing files
             raise UserError("it has no vocabulary")
         return tokenizer
+
+    return _fetch(spec, "tokenizer", read)
 
 
 @cache
@@ -135,5 +136,10 @@ def layer_parameters(model: Any) -> int:
     return sum(p.numel() for p in matrices if id(p) not in tables)
 
 
-def _pinned(spec: Pretrained) -> dict[str, Any]:
-    return {"trust_remote_code": False} | ({} if Path(spec.name).is_dir() else {"revision": spec.revision})
+def _fetch(spec: Pretrained, part: str, read: Callable[..., Any]) -> Any:
+    """From the cache if it is there: on a node behind a firewall, asking the Hub would hang."""
+    options = {"trust_remote_code": False, "revision": None if Path(spec.name).is_dir() else spec.revision}
+    with suppress(Exception):
+        return read(spec.name, local_files_only=True, **options)
+    with explained(f"cannot load the {part} of {spec.name}"):
+        return read(spec.name, **options)

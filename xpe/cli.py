@@ -131,7 +131,7 @@ def parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(
             command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
-        sub.set_defaults(command=command, experiments=[])
+        sub.set_defaults(command=command, experiments=[], dry_run=False)
         add = sub.add_argument
         if command in (run, fetch):
             add("experiments", nargs="*", metavar="EXPERIMENT", help="numbers (02) or script paths; default 01 to 06")
@@ -146,7 +146,8 @@ def parser() -> argparse.ArgumentParser:
         add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto follows the hardware")
         add("--checkpoint-every", type=float, default=120.0, metavar="SECONDS", help="default 120")
         add("--results", type=Path, default=Path("results"), metavar="DIR", help="default results")
-        add("--dry-run", action="store_true", help="list the runs to do and their cost, and train nothing")
+        if command is run:
+            add("--dry-run", action="store_true", help="list the runs to do and their cost, and train nothing")
         add("--slurm", action="store_true", help="submit the sweep to SLURM and return")
     return top
 

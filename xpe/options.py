@@ -8,7 +8,7 @@ from pathlib import Path
 from xpe import hub
 from xpe.data import tasks
 from xpe.errors import UserError, check_choice, check_count
-from xpe.experiment import load_experiment
+from xpe.experiment import Experiment, load_experiment
 from xpe.profiles import PAPER_RATE, PROFILES
 from xpe.settings import Setting
 from xpe.store import Store
@@ -51,7 +51,10 @@ class Options:
 def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     """A study for each experiment and each task that it suits."""
     profile = PROFILES[options.profile]
-    experiments = dict(map(load_experiment, names))
+    experiments: dict[str, Experiment] = {}
+    for name, loaded in map(load_experiment, names):
+        if experiments.setdefault(name, loaded) != loaded:
+            raise UserError(f"two experiments are called {name}, so they would share a table; rename one")
     task_names = [options.task] if options.task else list(profile.tasks)
     own_tasks = {experiment.task for experiment in experiments.values()}
     if not options.task and None not in own_tasks:

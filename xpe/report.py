@@ -29,6 +29,9 @@ On transactions, everything that the backbone reads passes through the bridge.""
 def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
     """Rebuild everything. Returns the verdicts for a terminal: those of `fresh`, or else of every study."""
     with store.lock("report"):
+        for folder in ("", "tables", "plots"):
+            for leftover in (store.root / folder).glob("*.tmp"):  # of a report that was killed
+                leftover.unlink()
         comparisons = [compare(study, store) for study in load_studies(store)]
         claims = pd.DataFrame([row for each in comparisons for row in _claims(each, comparisons)])
         page = [f"# Results: {store.root.name}", to_markdown(claims), GUIDE]

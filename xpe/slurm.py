@@ -53,34 +53,20 @@ class Driver:
         with store.lock("slurm"):
             ledger, states = read_ledger(store), _job_states()
             items = plan(self.studies, store)
-            jobs = {
-                item.run: ledger[item.run.id] for item in items if item.run.id in ledger and not item.finished(store)
-            }
-            ended = {run: job for run, job in jobs.items() if job.state(states) in ENDED}
-            live = jobs.keys() - ended.keys()
-            if first:  # a person asked again, so earlier failures and cancellations no longer count
-                ledger = {run_id: job for run_id, job in ledger.items() if run_id not in {run.id for run in ended}}
-                ended = {}
-            if any(job.sweep == self.name and job.state(states) == "CANCELLED" for job in ended.values()):
+            sent = [item.run for item in items if item.run.id in ledger and not item.finished(store)]
+            ended = {run: state for run in sent if (state := ledger[run.id].state(states)) in ENDED}
+            if first:  # a person has asked again, so earlier failures and cancellations no longer count
+                for run in sent:
+                    if run in ended or states[ledger[run.id].id] == "COMPLETING":
+                        ledger[run.id] = replace(ledger[run.id], sweep="", attempt=0)
+            if any(ledger[run.id].sweep == self.name and state == "CANCELLED" for run, state in ended.items()):
                 print("The sweep was cancelled. Submit it again to resume.")
                 return
-            attempts = {run: job.attempt for run, job in ended.items() if job.checkpoint == _saved_at(store, run)}
-            crashed = {run for run in attempts if not store.failure(run)}  # its process died without a word
-            for run in crashed:
-                if attempts[run] >= ATTEMPTS:
-                    store.fail(
-                        run, f"job {ended[run].id} ended as {ended[run].state(states)}", "", Path(ended[run].log)
-                    )
-
+            attempts, suspects = _failures(ended, ledger, store)
             due = next_cohorts(items, store, lambda run: attempts.get(run, 0) >= ATTEMPTS)
-            follow = {jobs[item.run].id for cohort in due for item in cohort if item.run in live}
-            cohorts: list[list[Item]] = []
-            for cohort in due:
-                cohort = [item for item in cohort if item.run not in live]
-                # Any run of a cohort may be the one that kills its process, so each gets its last attempt alone.
-                alone = any(item.run in crashed and attempts[item.run] == ATTEMPTS - 1 for item in cohort)
-                cohorts += [[item] for item in cohort] if alone else [cohort] * bool(cohort)
-            cohorts = cohorts[: largest_array()]  # the next driver takes the rest
+            live = set(sent) - ended.keys()
+            follow = {ledger[item.run.id].id for cohort in due for item in cohort if item.run in live}
+            cohorts = _to_submit(due, live, suspects)[: largest_array()]  # the next driver takes the rest
             workers = [Worker(cohort, self.options) for cohort in cohorts]
             submitted = self._submit(workers, self.site.worker(gpu=self.options.device != "cpu"))
             for cohort, job in zip(cohorts, submitted, strict=True):
@@ -147,6 +133,26 @@ class Worker(submitit.helpers.Checkpointable):
             if requeue.is_set():
                 submitit_handler(signal.SIGUSR2, None)
             raise
+
+
+def _failures(ended: dict[Run, str], ledger: dict[str, Job], store: Store) -> tuple[dict[Run, int], set[Run]]:
+    """How often each run has failed without getting further, and which get their last attempt alone.
+
+    When a process dies without a word, any run of its cohort may be the one that kills it.
+    """
+    attempts = {run: ledger[run.id].attempt for run in ended if ledger[run.id].checkpoint == _saved_at(store, run)}
+    silent = [run for run in attempts if not store.failure(run)]
+    for run in silent:
+        if attempts[run] >= ATTEMPTS:
+            job = ledger[run.id]
+            store.fail(run, f"job {job.id} ended as {ended[run]}", "", Path(job.log))
+    return attempts, {run for run in silent if attempts[run] == ATTEMPTS - 1}
+
+
+def _to_submit(due: list[list[Item]], live: set[Run], alone: set[Run]) -> list[list[Item]]:
+    singles = [[item] for cohort in due for item in cohort if item.run in alone]
+    rest = [[item for item in cohort if item.run not in live and item.run not in alone] for cohort in due]
+    return singles + [cohort for cohort in rest if cohort]
 
 
 def _saved_at(store: Store, run: Run) -> int | None:

@@ -1,6 +1,7 @@
 """The results folder of one profile. docs/results.md describes its files."""
 
 import io
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -31,7 +32,9 @@ class Store:
     def prepare(self) -> None:
         """Make the folder, and prove that it takes files and locks."""
         with explained(f"cannot write to the results folder {self.root}"), self.lock("studies"):
-            write(self.root / "runs" / ".keep", "")
+            (self.root / "runs").mkdir(exist_ok=True)
+            for folder in (self.root, self.root / "runs"):
+                tempfile.TemporaryFile(dir=folder).close()
 
     def path(self, run_id: str, name: str) -> Path:
         return self.root / "runs" / run_id / name
