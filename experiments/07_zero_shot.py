@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from xpe import PAPER_METHODS, Experiment
 
-SOURCES = ("enarzho", "joshi5", "xlmr_seen")
+SOURCES = {"enarzho": "enarzho", "joshi5": None, "xlmr_seen": "xlmr_seen"}  # joshi5 is the task's default
 
 EXPERIMENT = Experiment(
     claim="Encoding the prompt helps the languages that the backbone serves worst.",
-    arms={f"{name}, {s}": replace(arm, sources=s) for s in SOURCES for name, arm in PAPER_METHODS.items()},
+    arms={f"{name}, {s}": replace(arm, sources=SOURCES[s]) for s in SOURCES for name, arm in PAPER_METHODS.items()},
     references={f"{name}, {s}": f"SPT, {s}" for s in SOURCES for name in PAPER_METHODS},
     headline=("XPE, joshi5",),
     group="low_performing",
     task="sib200",
     paper_recipe=True,
+    paper_only=tuple(f"{name}, {s}" for s in ("enarzho", "xlmr_seen") for name in PAPER_METHODS),
     published={
         "SPT, enarzho": {"low_performing": 35.2},
         "XPE, enarzho": {"low_performing": 35.3},

@@ -1,12 +1,10 @@
 """The paper's supervised transfer: train on joshi5, then tune on each target language in turn."""
 
-from dataclasses import replace
-
 from xpe import PAPER_METHODS, Experiment
 
 EXPERIMENT = Experiment(
     claim="An encoded prompt is a better start for tuning on a target language.",
-    arms={name: replace(arm, sources="joshi5") for name, arm in PAPER_METHODS.items()},
+    arms=PAPER_METHODS,
     headline=("XPE",),
     group="source",
     task="sib200",

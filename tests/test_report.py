@@ -104,7 +104,7 @@ def test_the_latex_compiles(odd_names):
 @pytest.mark.parametrize("script", sorted(BUILT_IN.glob("0*.py")), ids=lambda path: path.stem)
 def test_no_two_arms_of_an_experiment_share_a_colour(script):
     for kind in ("text", "transactions"):
-        if experiment := load_experiment(str(script))[1].on(kind):
+        if experiment := load_experiment(str(script))[1].on(kind, "paper"):
             arms = {replace(arm, sources=None) for arm in experiment.arms.values()}
             assert len(set(map(colour, arms))) == len(arms)
 

@@ -22,6 +22,7 @@ class Experiment:
     stability: bool = False  # also compare the first tenth of training, at the reference's rate
     task: str | None = None  # the only task that it can run on
     paper_recipe: bool = False  # under the paper profile, take the paper's rates and the backbone's dropout
+    paper_only: tuple[str, ...] = ()  # arms that the smaller profiles leave out
     tune_on: str | None = None  # go on to tune each run on each language of this group, and score that
     published: dict[str, dict[str, float]] = field(default_factory=dict)  # arm → group → figure
     note: str = ""
@@ -29,20 +30,30 @@ class Experiment:
     def __post_init__(self) -> None:
         if not self.arms or not all(isinstance(arm, Arm) for arm in self.arms.values()):
             raise UserError("arms must map at least one name to an Arm")
-        named = {*self.references, *self.references.values(), *self.published}.union(*self.contrasts.values())
+        named = {*self.references, *self.references.values(), *self.published, *self.paper_only}
+        named = named.union(*self.contrasts.values())
         if unknown := (named | (set(self.headline) - set(self.contrasts))) - set(self.arms):
             raise UserError(f"the experiment names arms that it does not have: {', '.join(sorted(unknown))}")
 
     def reference(self, name: str) -> str:
         return self.references.get(name, next(iter(self.arms)))
 
-    def on(self, kind: str) -> "Experiment | None":
-        """The part of the experiment that suits a testbed, if any does."""
-        arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind)}
-        references = {a: b for a, b in self.references.items() if a in arms and b in arms}
+    def on(self, kind: str, profile: str) -> "Experiment | None":
+        """The part of the experiment that suits a testbed and a profile, if any does."""
+        left_out = () if profile == "paper" else self.paper_only
+        arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind) and name not in left_out}
+        if not arms:
+            return None
         contrasts = {name: terms for name, terms in self.contrasts.items() if terms.keys() <= arms.keys()}
-        headline = tuple(name for name in self.headline if name in arms or name in contrasts)
-        return replace(self, arms=arms, references=references, contrasts=contrasts, headline=headline) if arms else None
+        return replace(
+            self,
+            arms=arms,
+            references={a: b for a, b in self.references.items() if a in arms and b in arms},
+            contrasts=contrasts,
+            headline=tuple(name for name in self.headline if name in arms or name in contrasts),
+            paper_only=(),
+            published={name: figures for name, figures in self.published.items() if name in arms},
+        )
 
     def main(self) -> None:
         """Run the calling script as `xpe run SCRIPT [OPTIONS]` would."""

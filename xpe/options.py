@@ -65,7 +65,7 @@ def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     studies, idle = [], dict(experiments)
     for setting in settings:
         for name, whole in experiments.items():
-            if whole.task in (None, setting.task.name) and (experiment := whole.on(setting.task.kind)):
+            if whole.task in (None, setting.task.name) and (experiment := whole.on(setting.task.kind, options.profile)):
                 own = setting
                 if experiment.paper_recipe and options.profile == "paper":
                     own = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))

@@ -37,7 +37,7 @@ class Profile:
 
 
 SHORT_TEXT = Recipe(
-    steps=200, batch=16, length=164, evaluations=2, prompt=4, readout="mean", readout_lr_scale=10, soft_lr_scale=30
+    steps=150, batch=16, length=164, evaluations=2, prompt=4, readout="mean", readout_lr_scale=10, soft_lr_scale=30
 )
 QUICK_TEXT = Preset(MINILM, 2, replace(SHORT_TEXT, steps=70, prompt=3, readout_lr_scale=30), (1e-3,))
 SMALL_TEXT = Preset(MINILM, 6, SHORT_TEXT, (3e-4, 1e-3, 3e-3))

@@ -101,6 +101,6 @@ def _read(store: Store, name: str) -> Study | None:
         return None
     experiment: dict[str, Any] = saved["experiment"]
     experiment["arms"] = {label: Arm(**arm) for label, arm in experiment["arms"].items()}
-    experiment["headline"] = tuple(experiment["headline"])
+    experiment |= {name: tuple(value) for name, value in experiment.items() if isinstance(value, list)}
     setting = read_shared(saved["setting"], rates=tuple(saved["setting"]["rates"]))
     return Study(name, Experiment(**experiment), Setting(**setting), saved["seeds"])
