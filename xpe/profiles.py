@@ -63,7 +63,7 @@ PAPER_TEXT = Preset(
 SHORT_EVENTS = Recipe(steps=130, batch=16, length=16, evaluations=1, readout_lr_scale=3, embedding_lr_scale=30)
 QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (5e-4,))
 SMALL_EVENTS = Preset(
-    SMOLLM2, 4, replace(SHORT_EVENTS, steps=600, batch=8, length=32, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
+    SMOLLM2, 4, replace(SHORT_EVENTS, steps=500, batch=8, length=32, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
 )
 PAPER_EVENTS = Preset(
     "LiquidAI/LFM2.5-350M",

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from xpe.data.cleaning import Layout, in_order
 from xpe.data.tables import Events, assign_splits, cached, data_dir
 from xpe.errors import explained
 
@@ -14,15 +14,16 @@ URL = (
 )
 CHECKSUMS = Path(__file__).with_name("birmingham.sha256")
 COPY_OF_JUNE = "purchasecardtransactionsmay2014.xls"
-COLUMNS = {
-    "CARD NUMBER": "entity",
-    "TRANS DATE": "time",
-    "TRANS CAC CODE 1": "category",
-    "MERCHANT NAME": "merchant",
-    "TRANS CAC CODE 2": "cost_centre",
-    "TRANS VAT DESC": "vat",
-    "ORIGINAL GROSS AMT": "amount",
+HEADERS = {
+    "entity": "CARD NUMBER",
+    "time": "TRANS DATE",
+    "category": "TRANS CAC CODE 1",
+    "merchant": "MERCHANT NAME",
+    "cost_centre": "TRANS CAC CODE 2",
+    "vat": "TRANS VAT DESC",
+    "amount": "ORIGINAL GROSS AMT",
 }
+LAYOUT = Layout(HEADERS, numeric=["amount"])
 CATEGORICAL = ("category", "merchant", "cost_centre", "vat")
 
 
@@ -51,15 +52,5 @@ def load() -> Events:
 
 
 def _read(files: list[Path]) -> pd.DataFrame:
-    sheets = [
-        pd.read_excel(file, engine="calamine", usecols=list(COLUMNS), dtype=object, keep_default_na=False)
-        for file in files
-    ]
-    frame = pd.concat(sheets, ignore_index=True)[list(COLUMNS)].rename(columns=COLUMNS)
-    frame = frame[frame["entity"] != ""].astype({"time": "datetime64[s]", "amount": float})
-    for column in ("entity", *CATEGORICAL):
-        frame[column] = frame[column].astype(str).str.strip().str.upper()
-    # There is no time of day, and the sheets are sorted by fields that we predict: their order would leak.
-    frame["tie"] = np.random.RandomState(0).permutation(len(frame))
-    frame = frame.sort_values(["entity", "time", "tie"]).drop(columns="tie")
+    frame = in_order(pd.concat((LAYOUT.clean(LAYOUT.cells(file), file) for file in files), ignore_index=True))
     return frame.assign(split=frame["entity"].map(assign_splits(frame["entity"].unique())))

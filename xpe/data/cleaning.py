@@ -1,0 +1,54 @@
+"""From a file's cells to a task's frame. Built-in tasks, task files and `xpe predict` all come through here."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from xpe.data import values
+from xpe.data.reading import read_columns
+from xpe.errors import explained
+
+MOST_TEXTS, MOST_EVENTS = 1_000_000, 5_000_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a task's files keep each column of its frame, and how they spell what is ambiguous."""
+
+    headers: dict[str, str]  # a column of the frame → its header
+    numeric: list[str] = field(default_factory=list)  # the columns that hold numbers
+    decimal: str | None = None
+    date_order: str | None = None
+    encoding: str = "utf-8-sig"
+
+    def cells(self, path: Path) -> pd.DataFrame:
+        most = MOST_TEXTS if "text" in self.headers else MOST_EVENTS
+        return read_columns(path, list(dict.fromkeys(self.headers.values())), self.encoding, most)
+
+    def clean(self, cells: pd.DataFrame, origin: object) -> pd.DataFrame:
+        """The frame's columns, for every row of `cells`. A missing value is "", NaN or NaT."""
+        with explained(f"cannot use {origin}"):
+            return pd.DataFrame({name: self._clean(name, cells[header]) for name, header in self.headers.items()})
+
+    def _clean(self, name: str, column: pd.Series) -> pd.Series:
+        if name in self.numeric:
+            return values.numbers(column, self.decimal)
+        if name == "time":
+            return values.times(column, self.date_order)
+        return {"text": values.texts, "entity": values.ids}.get(name, values.categories)(column)
+
+
+def in_order(events: pd.DataFrame) -> pd.DataFrame:
+    """Each entity's events by time, with ties in a fixed shuffle that depends on nothing but the tied events.
+
+    Files are often sorted within a day by the very field to predict, so their own order would leak.
+    """
+    inputs = [name for name in events if name not in ("label", "split")]
+    tied = events[events.duplicated(["entity", "time"], keep=False)].sort_values(inputs, kind="stable")
+    nth = tied.groupby(["entity", "time"]).cumcount()
+    noise = np.random.RandomState(0).random_sample(1_000_003)
+    tie = pd.Series(noise[(tied["time"].astype("datetime64[s]").astype("int64") + nth) % len(noise)], tied.index)
+    ordered = events.assign(tie=tie).sort_values(["entity", "time", "tie"]).drop(columns="tie")
+    return ordered.astype({"time": "datetime64[s]"})
