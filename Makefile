@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quick test lint setup
+.PHONY: quick notebooks test lint setup
 
 quick: setup
 	$(BIN)/xpe run
+
+notebooks: setup
+	$(BIN)/jupyter lab notebooks
 
 test: setup
 	$(BIN)/python -m pytest

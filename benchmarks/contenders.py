@@ -29,7 +29,7 @@ class Contender:
 
 
 def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
-    """`Cohort.step` and `Cohort.score`, which are what `xpe run` spends its time in."""
+    """`Cohort.step` and `Passes.score`, which are what `xpe run` spends its time in."""
     dropout = work.run.recipe.backbone_dropout
     model = _model(transformers.AutoModel, work, hardware.dtype, attention_kernel(hardware, dropout))
     backbone = Backbone(model, hardware, dropout=dropout, first_only=work.run.readout == "first")
@@ -39,7 +39,7 @@ def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
         for step in work.steps[:n]:
             cohort.step(int(step), cohort.learners)
 
-    return Contender(train, lambda: [cohort.score(learner, "dev") for learner in cohort.learners], runs)
+    return Contender(train, lambda: [cohort.passes.score(learner, "dev") for learner in cohort.learners], runs)
 
 
 def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:

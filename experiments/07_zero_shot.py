@@ -25,6 +25,7 @@ EXPERIMENT = Experiment(
         "SPT, xlmr_seen": {"low_performing": 39.1},
         "XPE, xlmr_seen": {"low_performing": 41.9},
     },
+    published_on="XLM-R large",
     note="Published figures are for XLM-R large on all languages. They come from the later experiment repository "
     "of Mikaberidze et al., not from the PDF of their paper (arXiv 2508.10352).",
 )

@@ -16,6 +16,7 @@ EXPERIMENT = Experiment(
         "per-card counts": Arm(control="counts"),
         "boosted trees": Arm(control="trees"),
     },
+    headline=("readout alone", "random backbone"),
 )
 
 if __name__ == "__main__":

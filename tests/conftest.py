@@ -13,11 +13,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from xpe import BASELINE, hub
-from xpe.cli import main
+from xpe.cli import main, parser
 from xpe.cohort import Cohort
 from xpe.data import birmingham, sib200, tasks
 from xpe.data.tables import Events, assign_splits
 from xpe.hardware import choose
+from xpe.options import Options
 from xpe.prepare import backbone_for, data_for
 from xpe.profiles import QUICK_EVENTS, QUICK_TEXT
 from xpe.settings import Run
@@ -136,8 +137,9 @@ def xpe(capsys, tmp_path):
     """Call the command in this process, on the test's own results folder. Returns status, output and errors."""
 
     def call(*words):
+        results = [] if words[0] in ("predict", "export") else ["--results", tmp_path / "results"]
         with pytest.raises(SystemExit) as stopped:
-            main([str(words[0]), "--results", str(tmp_path / "results"), *map(str, words[1:])])
+            main(list(map(str, [words[0], *results, *words[1:]])))
         return (stopped.value.code, *capsys.readouterr())
 
     return call
@@ -155,6 +157,11 @@ def serve():
     yield start
     for server in servers:
         server.shutdown()
+
+
+def options_of(*words):
+    given = vars(parser().parse_args(["run", *map(str, words)]))
+    return Options(**{key: value for key, value in given.items() if key not in ("command", "experiments")})
 
 
 def tables(results, profile="quick"):

@@ -99,7 +99,7 @@ def test_sib200_downloads_from_a_hub(serve, invented_sib200, tmp_path, monkeypat
 def test_birmingham_is_downloaded_checked_cleaned_and_cached(serve, tmp_path, monkeypatch):
     (served := tmp_path / "served").mkdir()
     rows = [["***0541", pd.Timestamp(2015, 1, 9 - i // 30), f"L{i:03}", "NA", "R1", "", -1.5 * i] for i in range(60)]
-    sheet = pd.DataFrame([*rows, [""] * 7, ["***541", *rows[0][1:]]], columns=list(birmingham.COLUMNS))
+    sheet = pd.DataFrame([*rows, [""] * 7, ["***541", *rows[0][1:]]], columns=list(birmingham.HEADERS.values()))
     sheet.assign(Directorate="x").to_excel(served / "june.xlsx", index=False)
     shutil.copy(served / "june.xlsx", served / birmingham.COPY_OF_JUNE)
     checksums = tmp_path / "checksums"
@@ -116,7 +116,7 @@ def test_birmingham_is_downloaded_checked_cleaned_and_cached(serve, tmp_path, mo
     assert frame["time"][:60].is_monotonic_increasing
     assert not frame["category"][:30].is_monotonic_increasing  # the sheet's order within a day is gone
     with monkeypatch.context() as patch:
-        patch.setattr(pd, "read_excel", None)
+        patch.delattr(birmingham, "_read")
         assert content_hash(birmingham.load().frame) == content_hash(frame)
 
     (served / "june.xlsx").write_bytes(b"something else")

@@ -25,10 +25,11 @@ def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
             plain.zero_grad()
             for start, n, _ in cohort.windows[step].tolist():
                 codes, numbers, labels = (
-                    x[None, start : start + n] for x in (cohort.codes, cohort.numbers, cohort.labels)
+                    x[None, start : start + n]
+                    for x in (cohort.passes.codes, cohort.passes.numbers, cohort.passes.labels)
                 )
                 x = plain(codes, numbers)
-                if cohort.text:
+                if cohort.passes.text:
                     x, labels = torch.cat([x, stock.get_input_embeddings()(codes[:, :, 0])], dim=1), labels[:, :1]
                 hidden = stock(inputs_embeds=x).last_hidden_state[0]
                 read = {"first": hidden[:1], "last": hidden[-1:], "mean": hidden[-n:].mean(0, True), None: hidden}
@@ -78,7 +79,7 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     cohort.backward(0, cohort.learners[:1])
     assert len(graphs) <= traced + 2  # again only for a batch without padding, which has no mask
     assert cohort.backbone.graphed.failed
-    assert (cohort.run.prompt + cohort.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
+    assert (cohort.run.prompt + cohort.passes.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
 
 
 def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, monkeypatch):
@@ -107,8 +108,8 @@ def test_a_step_reads_nothing_back_from_the_device(make_run, optimiser):
             return func(*args, **kwargs or {})
 
     # Under a CUDA graph the backbone's Python does not run.
-    cohort.backbone = copy.copy(cohort.backbone)
-    cohort.backbone.graphed = lambda x, lengths: x.cumsum(dim=1)
+    cohort.passes.backbone = copy.copy(cohort.backbone)
+    cohort.passes.backbone.graphed = lambda x, lengths: x.cumsum(dim=1)
     with Watch():
         cohort.step(0, cohort.learners)
         assert reads == []
@@ -169,7 +170,7 @@ def test_shared_dropout_is_dropout():
 def test_the_backbones_dropout_is_on_only_where_asked_and_never_in_scoring(make_run):
     quiet, noisy = (cohort_of(make_run(backbone_dropout=on)) for on in (False, True))
     assert abs(quiet.backward(0, quiet.learners) - noisy.backward(0, noisy.learners)) > 1e-4
-    scores = [cohort.score(cohort.learners[0], "dev")["nll"].tolist() for cohort in (quiet, noisy)]
+    scores = [cohort.passes.score(cohort.learners[0], "dev")["nll"].tolist() for cohort in (quiet, noisy)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 
 

@@ -21,7 +21,9 @@ from xpe.settings import BRIDGES
 def logits(cohort, windows, longest=None):
     windows = torch.as_tensor(windows)
     with torch.no_grad():
-        return cohort.logits(cohort.learners, cohort.batch(windows, longest or int(windows[:, 1].max())))[0]
+        return cohort.passes.logits(cohort.learners, cohort.passes.batch(windows, longest or int(windows[:, 1].max())))[
+            0
+        ]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -68,7 +70,7 @@ def test_the_papers_model_equals_pefts_prompt_encoder(make_run, backbones):
     for i in range(3):
         encoder.mlp_head[2 * i] = learner.source.bridge[3 * i]
     windows = cohort.windows[:, 0]
-    batch = cohort.batch(windows, int(windows[:, 1].max()))
+    batch = cohort.passes.batch(windows, int(windows[:, 1].max()))
     mask = torch.arange(batch.codes.shape[1]) < batch.lengths[:, None]
     expected = theirs(input_ids=batch.codes[:, :, 0], attention_mask=mask.long()).logits
     torch.testing.assert_close(logits(cohort, windows)[:, 0], expected, atol=1e-5, rtol=1e-4)
@@ -101,7 +103,7 @@ def test_text_is_cut_to_fit_the_position_table_and_counted(make_run):
     start, length = data.sequences["test"].T
     assert length.max() == 12
     assert (data.codes[start + length - 1] == 2).all()  # still ends in </s>
-    assert cohort.score(cohort.learners[0], "test")["nll"].notna().all()
+    assert cohort.passes.score(cohort.learners[0], "test")["nll"].notna().all()
 
 
 @pytest.mark.parametrize("backbone", ["lfm2", "llama"])
@@ -151,7 +153,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", [field.name for field in fields(Arm)])
+@pytest.mark.parametrize("name", [field.name for field in fields(Arm) if field.compare])
 def test_each_field_of_an_arm_changes_the_computation_and_the_id(make_run, events, name):
     from xpe import Experiment
     from xpe.settings import Setting

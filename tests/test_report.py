@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from xpe import BASELINE, Arm, Experiment
-from xpe.experiment import BUILT_IN, load_experiment
 from xpe.files import read_json, write_json
 from xpe.plan import plan
 from xpe.plots import colour
 from xpe.report import write_report
+from xpe.scripts import BUILT_IN, load_experiment
 from xpe.settings import Pretrained, Recipe, Run, Setting, Task
 from xpe.stats import paired_difference
 from xpe.store import Store
@@ -124,4 +124,4 @@ def test_ids_do_not_move():
     from xpe.settings import digest
 
     assert Run(BASELINE, SETTING.task, SETTING.backbone, SETTING.recipe, 0, 1e-3, method=1).id == "ec5f8bea4dde4008"
-    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "e84d6537eed3019a"
+    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "0e156d89d83c140d"

@@ -107,8 +107,8 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
     )
     # The small profile searches rates. Its sample of languages holds none of this group, so the sample is lifted.
     (clone / "sitecustomize.py").write_text(
-        "import dataclasses, xpe.profiles as p\npresets = p.PROFILES['small'].presets\n"
-        "presets['sib200'] = dataclasses.replace(presets['sib200'], languages=('eng_Latn', 'yor_Latn'))"
+        "import dataclasses, xpe.profiles as p\n"
+        "p.PROFILES['small'] = dataclasses.replace(p.PROFILES['small'], sib200_languages=('eng_Latn', 'yor_Latn'))"
     )
     sbatch(
         "tuned.py",
@@ -128,6 +128,15 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
         order.append((int(job["id"].partition("_")[0]), "tune" if settings["parent"] else f"seed {settings['seed']}"))
     assert [stage for _, stage in sorted(order)] == ["seed 0"] * 3 + ["seed 1"] + ["tune"] * 2
     assert "missing" not in (clone / "results/small/REPORT.md").read_text().lower()
+
+
+def test_a_users_bridge_and_task_file_reach_the_workers(clone, tiny, xpe, tmp_path):
+    shutil.copytree(ROOT / "examples", clone / "examples")
+    options = ["examples/residual.py", "--task", "examples/messages.toml", *tiny, "--seeds", "1"]
+    sbatch(*options)
+    finish()
+    assert xpe("run", *options)[0] == 0
+    assert tables(clone / "results") == tables(tmp_path / "results")
 
 
 def test_a_worker_without_its_gpu_fails_and_does_not_use_the_cpu(clone, backbones, monkeypatch):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from xpe.stats import holm, paired_difference, verdict
+from xpe.stats import holm, paired_difference, seeds_to_settle, verdict
 
 UNITS, TRIALS = 204, 1000
 NOISE = {  # variance of the estimate that comes from seeds, units and their interaction
@@ -77,3 +77,22 @@ def test_equivalence_comes_before_significance():
     assert verdict(0.2, 1.1, 0.001, 1, True) == "better"
     assert verdict(0.2, 1.1, 0.001, 1, False) == "worse"
     assert verdict(0.2, 1.1, 0.06, 1, True) == "inconclusive"
+
+
+def test_seeds_that_tie_by_chance_do_not_make_a_difference_certain():
+    a, b = np.zeros((2, 50)), np.zeros((2, 50))
+    a[0, 0] = a[1, 1] = 100  # each seed gets one more unit right, but not the same one
+    d = paired_difference(a, b)
+    assert d.low < 0 < d.estimate < d.high
+
+
+def test_the_seeds_that_would_settle_a_difference_are_those_of_a_t_test():
+    by_seed = np.array([[3.0], [-1.0], [4.0], [0.5], [1.0]])
+    zeros, mean, sd = np.zeros_like(by_seed), by_seed.mean(), by_seed.std(ddof=1)
+    for family in (1, 4):
+        expected = next(n for n in range(5, 99) if 2 * stats.t.sf(mean / sd * n**0.5, n - 1) * family < 0.05)
+        assert seeds_to_settle(by_seed, zeros, None, 0.1, family) == expected
+    within_margin = next(n for n in range(5, 99) if stats.t.ppf(0.975, n - 1) * sd / n**0.5 <= 1)
+    assert seeds_to_settle(by_seed - mean, zeros, None, 1.0) == within_margin
+    noisy_units = by_seed + np.array([-40, 40, -30, 30])
+    assert seeds_to_settle(noisy_units, np.zeros_like(noisy_units), None, 1.0) == np.inf

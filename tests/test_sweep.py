@@ -177,7 +177,11 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
     assert xpe("run", "07", *tiny, "--seeds", 1)[0] == 0
     zero_shot = table(tmp_path, "07_zero_shot_sib200").set_index(["group", "arm"])
     assert zero_shot.loc[("low_performing", "XPE, joshi5"), "published"] == 39.1
-    assert ("seen", "XPE, xlmr_seen") not in zero_shot.index
+    layout = table(tmp_path, "07_zero_shot_sib200_published").set_index(["source", "target"])
+    assert layout.index.tolist() == [("joshi5", group) for group in ("low_performing", "seen", "unseen", "all")]
+    assert layout.loc[("joshi5", "seen"), "DUAL-70 published"] == 86.6
+    assert layout.loc[("joshi5", "seen"), "SPT mean"] == zero_shot.loc[("seen", "SPT, joshi5"), "mean"]
+    assert "Scaled down" in tables(tmp_path / "results")["07_zero_shot_sib200_published.tex"]
     for path in (tmp_path / "results").glob("quick/runs/*/weights.safetensors"):
         path.unlink()
     trained.clear()
@@ -208,12 +212,12 @@ def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("run --task nope", "--task must be one of"),
+        ("run --task nope", "--task, unless it is a .toml file, must be one of"),
         ("run --nope", "unknown option --nope"),
         ("run --profile huge", "invalid choice"),
         ("run 42", "no experiment '42'"),
         ("run --seeds 0", "--seeds must be"),
-        ("run --device tpu", "--device must be"),
+        ("run --device tpu", "--device: must be"),
         ("run --device cuda:99 --backbone {bert}", "no GPU"),
         ("run --backbone {tmp}/nothing", "cannot find the backbone"),
         ("run --backbone {tmp}", "cannot find the backbone"),

@@ -32,7 +32,7 @@ def test_the_bridge_learns_on_a_real_backbone(make_run):
     cohort = cohort_of(*(make_run(arm, **options) for arm in (Arm(depth=1), Arm(control="frozen_prompt"))))
     for step in range(100):
         cohort.step(step, cohort.learners)
-    trained, frozen = (means(cohort.score(learner, "dev")) for learner in cohort.learners)
+    trained, frozen = (means(cohort.passes.score(learner, "dev")) for learner in cohort.learners)
     assert trained["accuracy"] > frozen["accuracy"] + 8
     assert trained["nll"] < frozen["nll"] - 0.2
 
@@ -123,8 +123,8 @@ def test_the_saved_weights_are_the_best_on_dev_and_give_the_recorded_test_score(
     assert learner.run == run
     assert fitted == data_for(run).fitted
     cohort = cohort_of(run)
-    assert means(cohort.score(learner, "dev"))[metric] == best
-    test = cohort.score(learner, "test")
+    assert means(cohort.passes.score(learner, "dev"))[metric] == best
+    test = cohort.passes.score(learner, "test")
     unseen = cohort.data.examples["part"].isin(cohort.data.groups["unseen"])
     assert means(test[unseen[test.index]]) == pytest.approx(record["metrics"]["test"]["unseen"])
     if task == "birmingham":
@@ -140,12 +140,6 @@ def test_patience_counts_only_in_the_second_half(make_run):
     assert (member.progress.step, member.progress.best["step"]) == (15, 12)
 
 
-def test_the_papers_schedule_warms_up_and_restarts(make_run):
-    share = cohort_of(make_run(steps=200, cycles=2)).schedule
-    assert [share(step) for step in (0, 10, 20, 65, 110)] == pytest.approx([0, 0.5, 1, 0.5, 1])
-    assert share(109) < 0.001
-
-
 def test_transactions_learn_from_history(make_run, events):
     runs = [
         make_run(Arm(control=c), "llama", "birmingham", lr=2e-3, steps=80) for c in ("lstm_backbone", "no_backbone")
@@ -153,7 +147,7 @@ def test_transactions_learn_from_history(make_run, events):
     cohort = cohort_of(*runs)
     for step in range(80):
         cohort.step(step, cohort.learners)
-    with_history, without = (means(cohort.score(learner, "train"))["nll"] for learner in cohort.learners)
+    with_history, without = (means(cohort.passes.score(learner, "train"))["nll"] for learner in cohort.learners)
     assert with_history < without < math.log(5)
 
 

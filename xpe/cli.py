@@ -2,11 +2,12 @@
 
 import argparse
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xpe.errors import UserError, one_line
 from xpe.profiles import PROFILES
@@ -95,6 +96,24 @@ def report(_: Sequence[str], options: "Options") -> int:
     return 0
 
 
+def predict(**given: Any) -> int:
+    """write a run's predictions for the rows of a file to standard output, as CSV"""
+    from xpe.markup import to_csv
+    from xpe.predict import predictions
+
+    sys.stdout.buffer.write(to_csv(predictions(**given)).encode())
+    return 0
+
+
+def export(run_dir: Path, out_dir: Path) -> int:
+    """write a text run as a prompt-tuning adapter that stock PEFT loads"""
+    from xpe.export import write_adapter
+
+    classes = write_adapter(run_dir, out_dir)
+    print(f"Wrote {out_dir}. Load its base model with num_labels={len(classes)}; labels.json names the classes.")
+    return 0
+
+
 def _saved(options: "Options") -> list["Study"]:
     from xpe.study import load_studies
 
@@ -119,6 +138,9 @@ def _dry_run(todo: Sequence["Item"]) -> int:
     return 0
 
 
+SWEEP_COMMANDS = (run, fetch, status, report)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
@@ -126,42 +148,68 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="xpe", description="Which small bridge should feed a frozen language model?", allow_abbrev=False)
-    commands = top.add_subparsers(required=True, metavar="{run,fetch,status,report}")
-    for command in (run, fetch, status, report):
-        sub = commands.add_parser(
-            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
-        )
-        sub.set_defaults(command=command, experiments=[], dry_run=False)
+    commands = top.add_subparsers(required=True, metavar="{run,fetch,status,report,predict,export}")
+    for command in (*SWEEP_COMMANDS, predict, export):
+        about = command.__doc__
+        sub = commands.add_parser(command.__name__, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(command=command)
         add = sub.add_argument
-        if command in (run, fetch):
-            add("experiments", nargs="*", metavar="EXPERIMENT", help="numbers (02) or script paths; default 01 to 06")
-        add("--profile", choices=PROFILES, default="quick", help="the scale (default quick)")
-        add("--task", help="cldr, sib200 or birmingham (default: the profile's)")
-        add("--backbone", help="a Hugging Face name or a model folder")
-        add("--layers", type=int, metavar="N", help="keep the backbone's first N layers")
-        add("--readout", choices=READOUTS, help="where a text is read")
-        add("--seeds", type=int, metavar="N", help="seeds for each arm")
-        add("--steps", type=int, metavar="N", help="training steps for each run")
-        add("--device", default="auto", help="auto, cpu, cuda or cuda:N. On SLURM, auto asks for a GPU")
+        if command in SWEEP_COMMANDS:
+            _add_sweep_options(sub, command)
+        else:
+            add("run_dir", type=Path, metavar="RUN_DIR", help="a folder of runs/; REPORT.md names each arm's best")
+        if command is export:
+            add("out_dir", type=Path, metavar="OUT_DIR", help="a new or empty folder")
+            continue
+        if command is predict:
+            add("file", type=Path, metavar="FILE", help="a table with the task's input columns")
+            add("--date-order", choices=("dmy", "mdy", "ymd"), help="if FILE differs from the task file in this")
+            add("--decimal", choices=(".", ","), metavar="MARK", help="likewise")
+            add("--encoding", help="likewise")
+        add("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N. On SLURM, auto asks for a GPU")
         add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto follows the hardware")
-        add("--checkpoint-every", type=float, default=120.0, metavar="SECONDS", help="default 120")
-        add("--results", type=Path, default=Path("results"), metavar="DIR", help="default results")
-        if command is run:
-            add("--dry-run", action="store_true", help="list the runs to do and their cost, and train nothing")
-        add("--slurm", action="store_true", help="submit the sweep to SLURM and return")
     return top
+
+
+def _add_sweep_options(sub: argparse.ArgumentParser, command: object) -> None:
+    sub.set_defaults(experiments=[], dry_run=False)
+    add = sub.add_argument
+    if command in (run, fetch):
+        add("experiments", nargs="*", metavar="EXPERIMENT", help="numbers (02) or script paths; default 01 to 06")
+    add("--profile", choices=PROFILES, default="quick", help="the scale (default quick)")
+    add("--task", help="cldr, sib200, birmingham or a task file (default: the profile's)")
+    add("--backbone", help="a Hugging Face name or a model folder")
+    add("--layers", type=int, metavar="N", help="keep the backbone's first N layers")
+    add("--readout", choices=READOUTS, help="where a text is read")
+    add("--head", choices=("linear", "dense"), help="the readout: one Linear, or XLM-R's classification head")
+    add("--seeds", type=int, metavar="N", help="seeds for each arm")
+    add("--steps", type=int, metavar="N", help="training steps for each run")
+    add("--checkpoint-every", type=float, default=120.0, metavar="SECONDS", help="default 120")
+    add("--results", type=Path, default=Path("results"), metavar="DIR", help="default results")
+    if command is run:
+        add("--dry-run", action="store_true", help="list the runs to do and their cost, and train nothing")
+    add("--slurm", action="store_true", help="submit the sweep to SLURM and return")
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", text):
+        raise argparse.ArgumentTypeError(f"must be auto, cpu, cuda or cuda:N, not {text!r}")
+    return text
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
         parsed, rest = parser().parse_known_args(argv)  # argparse leaves over the experiments that follow an option
         given = vars(parsed)
-        command, names = given.pop("command"), given.pop("experiments") + rest
+        command = given.pop("command")
         if unknown := [word for word in rest if word.startswith("-") or command not in (run, fetch)]:
             raise UserError(f"unknown option {unknown[0]}; see xpe {command.__name__} --help")
+        if command not in SWEEP_COMMANDS:
+            sys.exit(command(**given))
         from xpe.options import Options
 
-        sys.exit(command(names or os.environ.get("XPE_EXPERIMENTS", "01 02 03 04 05 06").split(), Options(**given)))
+        names = given.pop("experiments") + rest or os.environ.get("XPE_EXPERIMENTS", "01 02 03 04 05 06").split()
+        sys.exit(command(names, Options(**given)))
     except UserError as error:
         print(f"xpe: {one_line(error)}", file=sys.stderr)
         sys.exit(2)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xpe.settings import CONTROLS, Arm, Run
-from xpe.stats import holm, paired_difference, verdict
+from xpe.stats import holm, paired_difference, seeds_to_settle, verdict
 from xpe.store import Store
 from xpe.study import Study
 
@@ -43,12 +44,15 @@ class Comparison:
     def primary(self) -> Key:
         return self.study.experiment.group, self.study.setting.task.metric
 
+    def rows(self, group: str, metric: str) -> pd.DataFrame:
+        return self.table[(self.table["group"] == group) & (self.table["metric"] == metric)]
+
 
 def compare(study: Study, store: Store) -> Comparison:
     experiment, task = study.experiment, study.setting.task
     results = {name: _gather(study, arm, study.rate(arm, store), store) for name, arm in experiment.arms.items()}
     primary = experiment.group, task.metric
-    shown = {task.metric, "accuracy"}
+    shown = {task.metric, "accuracy", "average_precision"}
     keys = dict.fromkeys([primary, *(key for result in results.values() for key in result.scores if key[1] in shown)])
     rows = [row for key in keys for row in _rows(study, results, key, judged=key == primary)]
     if experiment.stability:
@@ -88,14 +92,17 @@ def _state(runs: list[Run], store: Store) -> str:
 
 
 def _scores(run: Run, store: Store) -> dict[Key, tuple[np.ndarray, np.ndarray]]:
-    """Scores and weights by unit. A measure of training has one unit: its only noise is the seed's."""
+    """Scores and weights by unit. A measure of training, or of the whole test set, has one unit."""
     arrays, metrics = store.scores(run), (store.record(run) or {})["metrics"]
-    test = {
-        (group, metric): (arrays[f"{group}/{metric}"], arrays[f"{group}/weight"])
-        for group, means in metrics["test"].items()
-        for metric in means
+    return {
+        (group, metric): (
+            (arrays[name], arrays[f"{group}/weight"])
+            if (name := f"{group}/{metric}") in arrays
+            else (np.array([mean]), np.ones(1))
+        )
+        for group, means in (metrics["test"] | {"train": metrics.get("train", {})}).items()
+        for metric, mean in means.items()
     }
-    return test | {("train", name): (np.array([x]), np.ones(1)) for name, x in metrics.get("train", {}).items()}
 
 
 def _rows(study: Study, results: dict[str, Result], key: Key, judged: bool) -> Iterator[dict[str, Any]]:
@@ -138,7 +145,10 @@ def _contrast(terms: list[tuple[float, Result]], key: Key) -> dict[str, Any]:
     total = np.sum([c * result.scores[key] for c, result in terms], axis=0)
     d = paired_difference(total, np.zeros_like(total), weights[0])
     points = np.average(total, axis=1, weights=weights[0]).tolist()
-    return {"diff": d.estimate, "low": d.low, "high": d.high, "p": d.p, "points": points}
+    if key[1] == "average_precision":  # it has no score by unit, and an interval over seeds alone would be too narrow
+        return {"diff": d.estimate, "points": points}
+    settle = partial(seeds_to_settle, total, np.zeros_like(total), weights[0])
+    return {"diff": d.estimate, "low": d.low, "high": d.high, "p": d.p, "points": points, "settle": settle}
 
 
 def _judged(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -148,10 +158,14 @@ def _judged(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if "p" in row:
             word = verdict(row["low"], row["high"], p_holm, MARGINS[row["metric"]], row["metric"] == "accuracy")
             row |= {"p_holm": p_holm, "verdict": word}
+            if word == "inconclusive":
+                row["seeds_needed"] = row["settle"](MARGINS[row["metric"]], len(family))
     return rows
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    frame = pd.DataFrame(rows, columns=[*COLUMNS, "lr_at_edge", "reference", "published", "points"])
-    numbers = dict.fromkeys(["mean", "sd", "diff", "low", "high", "p_holm", "lr", "published"], "float64")
+    frame = pd.DataFrame(rows, columns=[*COLUMNS, "lr_at_edge", "seeds_needed", "reference", "published", "points"])
+    numbers = dict.fromkeys(
+        ["mean", "sd", "diff", "low", "high", "p_holm", "lr", "seeds_needed", "published"], "float64"
+    )
     return frame.astype(numbers | {"params": "Int64", "lr_at_edge": "boolean"}).fillna({"lr_at_edge": False})

@@ -1,9 +1,11 @@
 """The transaction controls that use no neural network: smoothed per-card counts, and gradient-boosted trees."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-from xpe.data.encode import IGNORE, Data
+from xpe.data.encode import Data
 from xpe.scores import outcomes
 from xpe.settings import Run
 
@@ -15,17 +17,17 @@ def fit_control(run: Run, data: Data) -> tuple[dict[str, pd.DataFrame], int]:
     """Its outcomes on dev and on test, and its number of fitted values."""
     at = {split: rows.index.to_numpy() for split, rows in data.examples.groupby("split")}
     probabilities, size = (_counts if run.arm.control == "counts" else _trees)(run, data, at)
-    scored = {}
-    for split, p in probabilities.items():
-        nll = -np.log(p[np.arange(len(p)), data.labels[at[split]]])
-        scored[split] = outcomes(data, at[split], nll, p.argmax(axis=1))
-    return scored, size
+    return {split: outcomes(data, at[split], np.log(p)) for split, p in probabilities.items()}, size
 
 
 def _counts(run: Run, data: Data, at: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
-    """The card's own classes over a window's length, plus `run.lr` pseudo-events from the training prior."""
+    """The card's own classes over a window's length, plus `run.lr` pseudo-events from the training prior.
+
+    A label is never an input, so for a label this is the prior.
+    """
     prior = np.bincount(data.labels[at["train"]], minlength=len(data.fitted["classes"])) + 1.0
-    counts = recent_counts(data, run.recipe.length) + run.lr * prior / prior.sum()
+    seen = recent_counts(data, run.recipe.length) if data.fitted["next"] else np.zeros((len(data.labels), 1))
+    counts = seen + run.lr * prior / prior.sum()
     return {split: counts[at[split]] / counts[at[split]].sum(1, keepdims=True) for split in ("dev", "test")}, len(prior)
 
 
@@ -57,16 +59,20 @@ def _trees(run: Run, data: Data, at: dict[str, np.ndarray]) -> tuple[dict[str, n
 
 def tree_features(data: Data, window: int) -> tuple[np.ndarray, int]:
     """Features (events, n) of each event and its past, and how many of the leading ones are categorical."""
-    here, first = np.arange(len(data.labels)), _first_of_entity(data)
+    here, first = np.arange(len(data.labels)), data.first
 
-    def lagged(values: np.ndarray) -> list[np.ndarray]:
-        return [np.where(here - lag >= first, values[np.maximum(here - lag, 0)], np.nan) for lag in range(LAGS + 1)]
+    def lagged(values: np.ndarray, lags: int = LAGS) -> Iterator[np.ndarray]:
+        return (np.where(here - lag >= first, values[np.maximum(here - lag, 0)], np.nan) for lag in range(lags + 1))
 
     fields = len(data.fitted["vocabularies"])
-    categorical = [*lagged(data.classes), *np.minimum(data.codes[:, :fields], MOST_CATEGORIES).T]
+    categorical = list(np.minimum(data.codes[:, :fields], MOST_CATEGORIES).T)
     numeric = [*data.codes[:, fields:].T, *(lag for column in data.numbers.T for lag in lagged(column))]
-    shares = [recent_counts(data, n) / np.minimum(here - first + 1, n)[:, None] for n in (8, window)]
-    return np.column_stack([*categorical, *numeric, np.minimum(here - first, window), *shares]), len(categorical)
+    if data.fitted["next"]:
+        categorical = [*lagged(data.classes), *categorical]
+        counts = [recent_counts(data, n) / np.minimum(here - first + 1, n)[:, None] for n in (8, window)]
+    else:  # past labels are not inputs; how often the entity has had each of this event's values is
+        counts = [sum(past == codes for past in lagged(codes, window - 1)) for codes in data.codes.T]
+    return np.column_stack([*categorical, *numeric, np.minimum(here - first, window), *counts]), len(categorical)
 
 
 def recent_counts(data: Data, window: int) -> np.ndarray:
@@ -75,9 +81,4 @@ def recent_counts(data: Data, window: int) -> np.ndarray:
     totals = np.zeros((len(here) + 1, len(data.fitted["classes"])), np.int32)
     totals[here + 1, data.classes] = 1
     totals.cumsum(axis=0, out=totals)
-    return totals[1:] - totals[np.maximum(here + 1 - window, _first_of_entity(data))]
-
-
-def _first_of_entity(data: Data) -> np.ndarray:
-    begins = np.roll(data.labels == IGNORE, 1)
-    return np.maximum.accumulate(np.arange(len(begins)) * begins)
+    return totals[1:] - totals[np.maximum(here + 1 - window, data.first)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class UserError(ValueError):
@@ -19,12 +20,15 @@ def explained(context: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise UserError(f"{context} ({one_line(error)})") from error
+        raise UserError(f"{context}: {one_line(error)}") from error
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
-        raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+        names = list(map(str, choices))
+        hint = "".join(f"; the nearest is {near!r}" for near in get_close_matches(str(value), names, 1))
+        listed = ", ".join(names[:20]) + ", …" * (len(names) > 20)
+        raise UserError(f"{name} must be one of {listed}, not {value!r}{hint}")
 
 
 def check_count(least: int = 1, /, **values: int) -> None:

@@ -1,14 +1,10 @@
 """An experiment is a claim and the arms that test it."""
 
-import runpy
 import sys
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from xpe.errors import UserError, explained
+from xpe.errors import UserError
 from xpe.settings import Arm
-
-BUILT_IN = Path(__file__).parent / "experiments"
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,8 @@ class Experiment:
     paper_recipe: bool = False  # under the paper profile, take the paper's rates and the backbone's dropout
     paper_only: tuple[str, ...] = ()  # arms that the smaller profiles leave out
     tune_on: str | None = None  # go on to tune each run on each language of this group, and score that
-    published: dict[str, dict[str, float]] = field(default_factory=dict)  # arm → group → figure
+    published: dict[str, dict[str, float]] = field(default_factory=dict)  # "method, source" → group → figure
+    published_on: str = ""  # the backbone of those figures
     note: str = ""
 
     def __post_init__(self) -> None:
@@ -60,16 +57,3 @@ class Experiment:
         from xpe.cli import main
 
         main(["run", *sys.argv])
-
-
-def load_experiment(name: str) -> tuple[str, Experiment]:
-    """The name and content of an experiment, given its number, its name or the path of its script."""
-    scripts = sorted(BUILT_IN.glob("[0-9]*.py"))
-    path = next((script for script in scripts if name.zfill(2) in (script.stem, script.stem[:2])), Path(name))
-    if not path.is_file():
-        raise UserError(f"no experiment {name!r}: give a script or one of {', '.join(s.stem for s in scripts)}")
-    with explained(f"cannot load {path}"):
-        experiment = runpy.run_path(str(path)).get("EXPERIMENT")
-    if not isinstance(experiment, Experiment):
-        raise UserError(f"{path} must define EXPERIMENT = Experiment(...)")
-    return path.stem, experiment

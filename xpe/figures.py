@@ -23,12 +23,15 @@ STYLE: Any = {
 
 def draw(plot: dict[str, Any], pdf: Path, png: Path, stamp: str) -> None:
     with matplotlib.rc_context(STYLE):
-        forest = plot["kind"] == "differences"
-        figure = Figure((7, 1.3 + 0.33 * len(plot["series"]) if forest else 3.4), layout="constrained")
-        axes = figure.subplots()
-        (_differences if forest else _lines)(axes, plot)
-        axes.set_xlabel(plot["x"])
-        axes.set_title(plot["title"], loc="left")
+        panels = plot["series"] if plot["kind"] == "panels" else [plot]
+        heights = [1.1 + 0.33 * len(each["series"]) if each["kind"] == "differences" else 3.2 for each in panels]
+        figure = Figure((7, 0.2 + sum(heights)), layout="constrained")
+        for axes, each in zip(
+            figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat, panels, strict=True
+        ):
+            (_differences if each["kind"] == "differences" else _lines)(axes, each)
+            axes.set_xlabel(each["x"])
+            axes.set_title(each["title"], loc="left")
         figure.savefig(png, format="png", dpi=150, metadata={"Comment": stamp})
         figure.set_layout_engine("none")  # the layout is settled; finding it is half the cost of a save
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -34,6 +34,12 @@ def identify(name: str, layers: int | None = None, at_most: int | None = None) -
     return Pretrained(name, revision, layers or min(depths[0], at_most or depths[0]))
 
 
+def check_unchanged(spec: Pretrained) -> None:
+    """A Hub model is loaded by its commit, but a folder's files can have changed since a run used them."""
+    if Path(spec.name).is_absolute() and identify(spec.name, spec.layers) != spec:
+        raise UserError(f"the files of the backbone {spec.name} have changed since this run was trained")
+
+
 def _hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,7 @@
 """The trained part of a run: its source, its bridge and its readout."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from xpe.bridges import LSTMWrapper, ProjectionAdapter, gen_attn_head, gen_lstm_head, gen_mlp_head
 from xpe.data.encode import field_sizes
+from xpe.scripts import own_bridge
 from xpe.settings import CONTROLS, Arm, Run
 from xpe.sources import CrossPromptEncoder, TransactionEncoder
 
@@ -27,7 +29,9 @@ def build_bridge(arm: Arm, d_in: int, d_out: int, causal: bool) -> nn.Module:
             return gen_lstm_head(d_in, HIDDEN, d_out, LAYERS, arm.dropout, causal=causal)
         case "attention":
             return gen_attn_head(HEADS, d_in, HIDDEN, d_out, arm.dropout, causal=causal)
-    raise NotImplementedError(arm.bridge)
+    with torch.random.fork_rng(devices=[]):  # the script may set a seed of its own
+        build = own_bridge(arm)
+    return build(d_in, d_out, causal=causal) if "causal" in signature(build).parameters else build(d_in, d_out)
 
 
 def count_parameters(module: nn.Module) -> int:

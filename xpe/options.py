@@ -1,15 +1,16 @@
 """From what the user typed to the studies that it means."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xpe import hub
 from xpe.data import tasks
-from xpe.errors import UserError, check_choice, check_count
-from xpe.experiment import Experiment, load_experiment
+from xpe.data.tables import Texts
+from xpe.errors import UserError, check_count
+from xpe.experiment import Experiment
 from xpe.profiles import PAPER_RATE, PROFILES
+from xpe.scripts import load_experiment
 from xpe.settings import Setting
 from xpe.store import Store
 from xpe.study import Study
@@ -24,6 +25,7 @@ class Options:
     backbone: str | None
     layers: int | None
     readout: str | None
+    head: str | None
     seeds: int | None
     steps: int | None
     device: str
@@ -34,12 +36,8 @@ class Options:
     slurm: bool
 
     def __post_init__(self) -> None:
-        if self.task is not None:
-            check_choice("--task", self.task, PROFILES[self.profile].presets)
         counts = {"--layers": self.layers, "--seeds": self.seeds, "--steps": self.steps}
         check_count(**{name: count for name, count in counts.items() if count is not None})
-        if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", self.device):
-            raise UserError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
         if not self.checkpoint_every >= 0:
             raise UserError("--checkpoint-every must be a number of seconds")
 
@@ -66,10 +64,7 @@ def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     for setting in settings:
         for name, whole in experiments.items():
             if whole.task in (None, setting.task.name) and (experiment := whole.on(setting.task.kind, options.profile)):
-                own = setting
-                if experiment.paper_recipe and options.profile == "paper":
-                    own = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))
-                studies.append(Study(f"{name}_{setting.task.name}", experiment, own, options.seeds or profile.seeds))
+                studies.append(_study(name, experiment, setting, options))
                 idle.pop(name, None)
     for name, experiment in idle.items():
         reason = f"{name} runs on {experiment.task or 'the other testbed'}, not on {' or '.join(task_names)}"
@@ -79,12 +74,25 @@ def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     return studies
 
 
-def _setting(task: str, options: Options) -> Setting:
+def _setting(name: str, options: Options) -> Setting:
     profile = PROFILES[options.profile]
-    check_choice("the experiment's task", task, profile.presets)
-    preset = profile.presets[task]
-    recipe = replace(preset.recipe, steps=options.steps or preset.recipe.steps)
+    task = tasks.identify(name, profile.sib200_languages if name == "sib200" else ())
+    if task.left_out:
+        print(f"Rows left out of {task.name}: {task.left_out}.")
+    preset = profile.text if task.kind == "text" else profile.transactions
+    recipe = replace(preset.recipe, steps=options.steps or preset.recipe.steps, head=options.head or preset.recipe.head)
     if recipe.readout:
         recipe = replace(recipe, readout=options.readout or recipe.readout)
     backbone = hub.identify(options.backbone or preset.backbone, options.layers, at_most=preset.layers)
-    return Setting(tasks.identify(task, preset.languages), backbone, recipe, preset.rates, profile.search_seeds)
+    return Setting(task, backbone, recipe, preset.rates, profile.search_seeds)
+
+
+def _study(name: str, experiment: Experiment, setting: Setting, options: Options) -> Study:
+    if experiment.paper_recipe and options.profile == "paper":
+        setting = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))
+    elif experiment.paper_recipe:
+        experiment = replace(experiment, note=f"Scaled down: not the paper's backbone or recipe. {experiment.note}")
+    table = tasks.table_of(setting.task)
+    if isinstance(table, Texts) and experiment.group == "unseen" and "unseen" not in table.groups(None):
+        experiment = replace(experiment, group="source")  # a user's table whose languages are all trained on
+    return Study(f"{name}_{setting.task.name}", experiment, setting, options.seeds or PROFILES[options.profile].seeds)

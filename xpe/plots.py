@@ -1,5 +1,6 @@
 """A comparison's plots, as PNG and PDF. What each shows is gathered first, so an unchanged plot is not drawn again."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,7 @@ def colour(arm: Arm) -> str:
 def write_plots(comparison: Comparison, store: Store) -> list[Path]:
     """Returns the PNG files."""
     study, (group, metric) = comparison.study, comparison.primary
-    table, score = comparison.table, f"{UNITS[metric]}, {group}"
-    primary = table[(table["group"] == group) & (table["metric"] == metric)]
+    primary, score = comparison.rows(group, metric), f"{UNITS[metric]}, {group}"
     by_rate, by_size = {}, {}
     for row in primary.dropna(subset="mean").itertuples():
         by_size[row.arm] = [row.params], [row.mean], [np.nan_to_num(row.sd)]
@@ -57,22 +57,37 @@ def write_plots(comparison: Comparison, store: Store) -> list[Path]:
     rate = "learning rate" + " (for the counts: pseudo-events)" * counts
     plots = {
         "": _differences(comparison, primary),
-        "_early": _differences(comparison, table[table["metric"] == "early_loss"]),
+        "_early": _differences(comparison, comparison.rows("train", "early_loss")),
         "_effects": _differences(comparison, comparison.effects),
         "_curves": _lines(comparison, _curves(comparison), "step", "training loss (nats), mean of seeds"),
         "_rates": _lines(comparison, by_rate, rate, f"dev {UNITS[metric]}", marked=True),
         "_params": _lines(comparison, by_size, "trained parameters", f"{score} (± sd of seeds)", marked=True),
     }
-    paths = []
-    for suffix, plot in plots.items():
-        png = store.root / "plots" / f"{study.name}{suffix}.png"
-        if plot["series"]:
-            _save(plot | {"title": study.name}, png)
-            paths.append(png)
-        else:
-            png.unlink(missing_ok=True)
-            png.with_suffix(".pdf").unlink(missing_ok=True)
-    return paths
+    return [
+        png for suffix, plot in plots.items() for png in _save(plot | {"title": study.name}, study.name + suffix, store)
+    ]
+
+
+def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
+    """Every claim's headline comparison, in a panel for each task."""
+    panels = []
+    for (task, metric), rows in found[found["group"] != "train"].groupby(["task", "metric"], sort=False):
+        series = [
+            _series(row, f"{row.table.partition('_')[0]}  {row.comparison}", PALETTE[0]) for row in rows.itertuples()
+        ]
+        x = f"difference in {UNITS[metric]}; {'higher' if metric == 'accuracy' else 'lower'} is better"
+        panels.append({"kind": "differences", "series": series, "x": x, "margin": MARGINS[metric], "title": task})
+    return _save({"series": panels, "kind": "panels"}, "findings", store)
+
+
+def _series(row: Any, label: str, colour: str) -> list[Any]:
+    return [
+        label,
+        colour,
+        row.verdict,
+        [row.diff, row.low, row.high],
+        row.points if isinstance(row.points, list) else [],
+    ]
 
 
 def _curves(comparison: Comparison) -> dict[str, tuple[list, list]]:
@@ -96,13 +111,9 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
         f"difference from “{references[0]}”" if len(references) == 1 else "difference" if len(references) else "effect"
     )
     series = [
-        [
-            f"{row.arm} − {row.reference}" if len(references) > 1 else row.arm,
-            colour(arms.get(row.arm, BASELINE)),
-            row.verdict,
-            [row.diff, row.low, row.high],
-            row.points if isinstance(row.points, list) else [],
-        ]
+        _series(
+            row, f"{row.arm} − {row.reference}" if len(references) > 1 else row.arm, colour(arms.get(row.arm, BASELINE))
+        )
         for row in rows.itertuples()
     ]
     return {
@@ -120,11 +131,19 @@ def _lines(comparison: Comparison, values: dict[str, Any], x: str, y: str, marke
     return {"kind": "lines", "series": series, "x": x, "y": y, "marked": marked}
 
 
-def _save(plot: dict[str, Any], png: Path) -> None:
-    stamp = digest([repr(plot), Path(__file__).with_name("figures.py").read_text("utf-8")])
-    pdf = png.with_suffix(".pdf")
+def _save(plot: dict[str, Any], stem: str, store: Store) -> list[Path]:
+    png, pdf = (store.root / "plots" / f"{stem}.{suffix}" for suffix in ("png", "pdf"))
+    if not plot["series"]:
+        png.unlink(missing_ok=True)
+        pdf.unlink(missing_ok=True)
+        return []
+    shown = json.loads(
+        json.dumps(plot, default=int), parse_float=lambda x: f"{float(x):z.7f}"
+    )  # last bits differ between machines
+    stamp = digest([repr(shown), Path(__file__).with_name("figures.py").read_text("utf-8")])
     if not (png.exists() and pdf.exists() and stamp.encode() in png.read_bytes()):
         from xpe.figures import draw
 
         with replacing([pdf, png]) as (pdf_scratch, png_scratch):
             draw(plot, pdf_scratch, png_scratch, stamp)
+    return [png]

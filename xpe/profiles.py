@@ -19,13 +19,12 @@ SIB200_SAMPLE = (
 
 @dataclass(frozen=True)
 class Preset:
-    """How a profile runs one task."""
+    """How a profile runs one testbed."""
 
     backbone: str
     layers: int | None
     recipe: Recipe
     rates: tuple[float, ...]
-    languages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,9 @@ class Profile:
     tasks: tuple[str, ...]  # those that run unless --task names one
     seeds: int
     search_seeds: int
-    presets: dict[str, Preset]
+    text: Preset
+    transactions: Preset
+    sib200_languages: tuple[str, ...] = ()  # the targets to score; empty for all
 
 
 SHORT_TEXT = Recipe(
@@ -73,12 +74,8 @@ PAPER_EVENTS = Preset(
 )
 
 
-def _presets(text: Preset, events: Preset, sample: tuple[str, ...]) -> dict[str, Preset]:
-    return {"cldr": text, "sib200": replace(text, languages=sample), "birmingham": events}
-
-
 PROFILES = {
-    "quick": Profile(("cldr",), 3, 1, _presets(QUICK_TEXT, QUICK_EVENTS, SIB200_SAMPLE)),
-    "small": Profile(("sib200", "birmingham"), 5, 1, _presets(SMALL_TEXT, SMALL_EVENTS, SIB200_SAMPLE)),
-    "paper": Profile(("sib200", "birmingham"), 10, 2, _presets(PAPER_TEXT, PAPER_EVENTS, ())),
+    "quick": Profile(("cldr",), 3, 1, QUICK_TEXT, QUICK_EVENTS, SIB200_SAMPLE),
+    "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, SIB200_SAMPLE),
+    "paper": Profile(("sib200", "birmingham"), 10, 2, PAPER_TEXT, PAPER_EVENTS),
 }

@@ -14,9 +14,10 @@ import torch
 
 from xpe import __version__
 from xpe.data.encode import Data
+from xpe.errors import UserError, explained
 from xpe.learner import Learner
 from xpe.settings import Arm, Run, read_shared
-from xpe.store import FORMAT, WEIGHTS
+from xpe.store import FORMAT, RECORD, WEIGHTS, checked_format
 
 CURVE_POINTS = 100
 
@@ -51,8 +52,11 @@ def pack(learner: Learner, data: Data) -> bytes:
 
 def load_learner(folder: Path) -> tuple[Learner, dict[str, Any]]:
     """A finished run's trained modules, and what was fitted on its training split."""
-    with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
-        about = json.loads(file.metadata()["xpe"])
+    if not (folder / WEIGHTS).exists():
+        why = "git ignores weights, and counts, trees and diverged runs have none"
+        raise UserError(f"{folder} has no weights: {why if (folder / RECORD).exists() else 'it is no finished run'}")
+    with explained(f"cannot read {folder / WEIGHTS}"), safetensors.safe_open(folder / WEIGHTS, "pt") as file:
+        about = checked_format(json.loads(file.metadata()["xpe"]))
     run = Run(**read_shared(about["run"], arm=Arm(**about["run"]["arm"])))
     with torch.random.fork_rng(devices=[]):
         learner = Learner(run, about["fitted"], *about["widths"])

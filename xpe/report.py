@@ -1,6 +1,7 @@
 """Tables, plots and REPORT.md, from the records in a results folder. It needs no model, no data and no torch."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from urllib.parse import quote
 
 import pandas as pd
@@ -8,18 +9,20 @@ from tabulate import tabulate
 
 from xpe.compare import Comparison, compare
 from xpe.files import write
+from xpe.findings import findings, readable
+from xpe.markup import escape_markdown, to_markdown
 from xpe.plan import plan
-from xpe.plots import write_plots
-from xpe.settings import BASELINE, digest
+from xpe.plots import write_overview, write_plots
 from xpe.store import Store
-from xpe.study import Study, load_studies
-from xpe.tables import escape_markdown, interval, number, to_markdown, write_tables
+from xpe.study import Study, load_studies, rank
+from xpe.tables import write_tables
 
 GUIDE = """\
 An effect is an arm's score minus its reference's, with a 95% interval over seeds and test units. Accuracy is in \
 points (higher is better); losses are in nats (lower is better). The verdict is on the arm, not on the claim: \
 `equivalent` when the interval lies within ±1 point or ±0.01 nats, `better` or `worse` when the Holm-adjusted p is \
-below 0.05, and otherwise `inconclusive`. Where several comparisons speak to a claim, the largest is shown. \
+below 0.05, and otherwise `inconclusive`. Where several comparisons speak to a claim, the row shows the largest \
+real effect, or else the largest open one. The seeds that would settle a comparison assume that its estimate holds. \
 A verdict says little where a control does as well as the baseline."""
 ON_TEXT = """\
 On text the prompt is the same for every row, so the bridge changes only how the prompt is optimised. \
@@ -33,8 +36,9 @@ def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
             for leftover in (store.root / folder).glob("*.tmp"):  # of a report that was killed
                 leftover.unlink()
         comparisons = [compare(study, store) for study in load_studies(store)]
-        claims = pd.DataFrame([row for each in comparisons for row in _claims(each, comparisons)])
-        page = [f"# Results: {store.root.name}", to_markdown(claims), GUIDE]
+        found = findings(comparisons)
+        claims = readable(found)
+        page = [f"# Results: {store.root.name}", to_markdown(claims), GUIDE, *map(_image, write_overview(found, store))]
         if any(each.study.setting.task.kind == "text" for each in comparisons):
             page.append(ON_TEXT)
         if holes := list(_holes([each.study for each in comparisons], store)):
@@ -42,7 +46,9 @@ def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
         for each in comparisons:
             page += [f"## {escape_markdown(each.study.name)}", escape_markdown(each.study.experiment.claim)]
             page.append(write_tables(each, store.root / "tables").strip())
-            page += [f"![{escape_markdown(png.stem)}](plots/{quote(png.name)})" for png in write_plots(each, store)]
+            if best := list(_best_runs(each)):
+                page.append(to_markdown(pd.DataFrame(best, columns=["arm", "best run on dev", "seed"])))
+            page += map(_image, write_plots(each, store))
         write(store.root / "REPORT.md", "\n\n".join(page) + "\n")
     if fresh:
         claims = claims[claims["table"].isin([study.name for study in fresh])]
@@ -50,39 +56,20 @@ def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
     return tabulate(brief.to_numpy(), list(brief), disable_numparse=True) + f"\n\nReport: {store.root / 'REPORT.md'}"
 
 
-def _claims(comparison: Comparison, everything: list[Comparison]) -> Iterator[dict[str, str]]:
-    """The row for a study's claim, and one for its second verdict if it has one."""
-    study, experiment = comparison.study, comparison.study.experiment
-    rows = pd.concat([comparison.table, comparison.effects]) if len(comparison.effects) else comparison.table
-    rows = rows[rows["arm"] != rows["reference"]] if len(experiment.arms) > 1 else rows
-    if experiment.headline:
-        rows = rows[rows["arm"].isin(experiment.headline)]
-    for group, metric in [comparison.primary, *[("train", "early_loss")] * experiment.stability]:
-        candidates = rows[(rows["group"] == group) & (rows["metric"] == metric)]
-        # A comparison that could not be made comes first, so that the headline hides no hole.
-        for row in candidates.sort_values("diff", key=abs, ascending=False, na_position="first").head(1).itertuples():
-            name = row.arm if pd.isna(row.reference) else f"{row.arm} − {row.reference}"
-            unit = {"accuracy": "points", "nll": "nats", "early_loss": "nats of early loss"}[metric]
-            yield {
-                "table": study.name,
-                "claim": experiment.claim,
-                "comparison": name + (f" (largest of {len(candidates)})" if len(candidates) > 1 else ""),
-                "effect": "" if pd.isna(row.diff) else f"{number(row.diff, metric, '+')} {unit}",
-                "95% interval": interval(row),
-                "verdict": row.verdict,
-                "best control − baseline": _best_control(study, everything),
-            }
+def _image(png: Path) -> str:
+    return f"![{escape_markdown(png.stem)}](plots/{quote(png.name)})"
 
 
-def _best_control(study: Study, everything: list[Comparison]) -> str:
-    for other in everything:
-        arms, (group, metric) = other.study.experiment.arms, other.primary
-        rows = other.table[(other.table["group"] == group) & (other.table["metric"] == metric)].dropna(subset="diff")
-        controls = [row for row in rows.itertuples() if arms[row.arm].control and arms[row.reference] == BASELINE]
-        if controls and digest(other.study.setting) == digest(study.setting):
-            row = (max if metric == "accuracy" else min)(controls, key=lambda row: row.diff)
-            return f"{row.arm}: {number(row.diff, metric, '+')} {interval(row)}, {row.verdict}"
-    return "not run"
+def _best_runs(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
+    """The folder to hand to `xpe predict` or `xpe export`, for each arm that trains weights."""
+    study = comparison.study
+    for name, result in comparison.results.items():
+        records = [record for record in result.records if record["status"] == "done" and record.get("steps")]
+        records.sort(key=lambda record: rank(record["metrics"]["dev"], study.setting.task.metric), reverse=True)
+        best = {record["settings"]["arm"]["sources"]: record for record in records}
+        for language, record in sorted(best.items()):
+            label = f"{name} on {language}" if study.experiment.tune_on else name
+            yield label, f"runs/{record['id']}", str(record["settings"]["seed"])
 
 
 def _holes(studies: list[Study], store: Store) -> Iterator[str]:

@@ -10,12 +10,13 @@ from xpe.data.encode import Data
 METRICS = ["accuracy", "nll"]
 
 
-def outcomes(data: Data, positions: np.ndarray, nll: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
-    """A row for each example, indexed by its position in the data."""
+def outcomes(data: Data, positions: np.ndarray, log_p: np.ndarray) -> pd.DataFrame:
+    """A row for each example, indexed by its position in the data, from its log-probabilities (examples, classes)."""
+    labels = data.labels[positions]
     columns = {
-        "accuracy": 100.0 * (predicted == data.labels[positions]),
-        "nll": nll.astype(float),
-        "predicted": predicted,
+        "accuracy": 100.0 * (log_p.argmax(axis=1) == labels),
+        "nll": -log_p[np.arange(len(labels)), labels].astype(float),
+        "log_odds": log_p[:, -1] - log_p[:, 0],  # of a binary label's positive class
     }
     return pd.DataFrame(columns, index=positions).sort_index()
 
@@ -33,8 +34,14 @@ def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, Any], dict[st
     test, arrays = {}, {}
     for group, parts in data.groups.items():
         rows = scored[scored["part"].isin(parts)]
+        if rows.empty:
+            continue  # a user's table may have source languages to train on and none to test on
         units = rows.groupby("unit")
         test[group] = means(rows)
+        if data.fitted.get("binary"):
+            from sklearn.metrics import average_precision_score
+
+            test[group]["average_precision"] = float(average_precision_score(data.labels[rows.index], rows["log_odds"]))
         arrays[f"{group}/weight"] = units.size().to_numpy()
         arrays |= {f"{group}/{metric}": units[metric].mean().to_numpy() for metric in METRICS}
     languages = scored.groupby("part")[METRICS].mean().to_dict("index") if "source" in data.groups else {}

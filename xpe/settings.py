@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,8 @@ from xpe.errors import UserError, check_choice, check_count, check_share
 
 METHOD = 1  # Raise it when a change to the code, or to a default below, changes what a run computes.
 READOUTS = ("first", "last", "mean")
-BRIDGES = ("projector", "mlp", "wide_mlp", "lstm", "attention")
+HEADS = ("mlp", "wide_mlp", "lstm", "attention")
+BRIDGES = ("projector", *HEADS)
 CONTROLS = {
     "text": ("no_prompt", "frozen_prompt"),
     "transactions": ("random_backbone", "no_backbone", "lstm_backbone", "counts", "trees"),
@@ -39,7 +41,7 @@ def digest(value: Any) -> str:
 class Arm:
     """One thing to compare. The defaults are the baseline; docs/experiments.md describes each field."""
 
-    bridge: str = "projector"
+    bridge: str | Callable[..., Any] = "projector"  # or a function or class of the user's: (d_in, d_out) → module
     layernorm: bool = True
     depth: int = 2
     activation: str = "gelu"
@@ -52,9 +54,11 @@ class Arm:
     ratio: float = 1.0  # text: the share of the prompt that goes through the bridge
     table_lr_scale: float = 1.0  # text: multiplies the rate of the bridge's input table
     sources: str | None = None  # text: a source group or one language, in place of the task's default
+    script: str | None = field(default=None, compare=False)  # set on loading: where the user's bridge is defined
 
     def __post_init__(self) -> None:
-        check_choice("bridge", self.bridge, BRIDGES)
+        if not (callable(self.bridge) or self.script):
+            check_choice("bridge", self.bridge, BRIDGES)
         check_choice("layernorm", self.layernorm, (True, False))
         check_choice("depth", self.depth, (1, 2))
         check_choice("activation", self.activation, ("gelu", "silu", "none"))
@@ -78,7 +82,7 @@ class Arm:
             return used | {"ratio"}
         used |= {"bridge", "input_width", "scale", "ratio", "table_lr_scale"}
         if self.bridge != "projector":
-            return used | {"dropout"}
+            return used | ({"dropout"} if self.bridge in HEADS else set())
         return used | {"layernorm", "depth"} | ({"activation", "hidden_ratio"} if self.depth == 2 else set())
 
     def suits(self, kind: str) -> bool:
@@ -102,6 +106,8 @@ class Task:
     kind: str  # "text" or "transactions"
     content: str  # a hash of the data
     languages: tuple[str, ...] = ()  # the target languages to score; empty for all of them
+    path: str | None = field(default=None, compare=False)  # of its task file
+    left_out: str = field(default="", compare=False)  # the rows of its file that could not be used
 
     @property
     def metric(self) -> str:

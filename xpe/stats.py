@@ -1,6 +1,8 @@
 """Statistics as pure functions on arrays. docs/method.md gives the formulas."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,29 +26,38 @@ def paired_difference(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None = No
     Seeds and units are both treated as samples. `p` is the level at which the interval would touch zero.
     One seed says nothing about seed noise, so its interval is infinite. One unit gives the paired t interval.
     """
-    a, b = np.asarray(a, float), np.asarray(b, float)
-    if a.ndim != 2 or a.shape != b.shape or not a.size:
-        raise ValueError(f"a and b must have one shape (seeds, units), not {a.shape} and {b.shape}")
-    if not (np.isfinite(a).all() and np.isfinite(b).all()):
-        raise ValueError("a and b must be finite")
-    w = np.ones(a.shape[1]) if weights is None else np.asarray(weights, float)
-    if w.shape != a.shape[1:] or not np.isfinite(w).all() or (w < 0).any() or not w.any():
-        raise ValueError("weights must hold a finite, non-negative number for each unit, and not only zeros")
-    d, w = (a - b)[:, w > 0], w[w > 0] / w.sum()
+    d, w = _differences(a, b, weights)
     estimate = float(d.mean(axis=0) @ w)
     if len(d) == 1:
         return Difference(estimate, -np.inf, np.inf, 1.0)
     variances, degrees = _components(d, w)
 
-    def half_width(alpha: float) -> float:
-        return float(np.sqrt(variances @ stdtrit(degrees, alpha / 2) ** 2))
-
+    half_width = partial(_half_width, variances, degrees)
     smallest = 1e-30
     if estimate == 0 or half_width(smallest) <= abs(estimate):
         p = 1.0 if estimate == 0 else 0.0
     else:
         p = float(np.exp(brentq(lambda x: half_width(np.exp(x)) - abs(estimate), np.log(smallest), 0.0)))
     return Difference(estimate, estimate - half_width(ALPHA), estimate + half_width(ALPHA), p)
+
+
+def seeds_to_settle(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None, margin: float, family: int = 1) -> float:
+    """The fewest seeds that would give a verdict, if the estimate and the variances stayed as they are.
+
+    It is infinite where the noise of the test units alone rules one out, and NaN with one seed. Of a `family` of
+    comparisons, this one is taken to meet Holm's strictest level.
+    """
+    d, w = _differences(a, b, weights)
+    if len(d) == 1:
+        return np.nan
+    size, (variances, degrees) = abs(d.mean(axis=0) @ w), _components(d, w)
+
+    def settled(seeds: int) -> bool:
+        then = np.r_[variances[0] * len(d) / seeds, variances[1:]], np.r_[seeds - 1, degrees[1:]]
+        return size + _half_width(*then, ALPHA) <= margin or _half_width(*then, ALPHA / family) < size
+
+    candidates = range(len(d), 10**9)
+    return float(candidates[bisect_left(candidates, True, key=settled)]) if settled(candidates[-1]) else np.inf
 
 
 def holm(p: ArrayLike) -> np.ndarray:
@@ -65,6 +76,23 @@ def verdict(low: float, high: float, p_holm: float, margin: float, higher_is_bet
     return "inconclusive"
 
 
+def _differences(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    """a − b on the units that have weight, and their weights as shares."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    if a.ndim != 2 or a.shape != b.shape or not a.size:
+        raise ValueError(f"a and b must have one shape (seeds, units), not {a.shape} and {b.shape}")
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        raise ValueError("a and b must be finite")
+    w = np.ones(a.shape[1]) if weights is None else np.asarray(weights, float)
+    if w.shape != a.shape[1:] or not np.isfinite(w).all() or (w < 0).any() or not w.any():
+        raise ValueError("weights must hold a finite, non-negative number for each unit, and not only zeros")
+    return (a - b)[:, w > 0], w[w > 0] / w.sum()
+
+
+def _half_width(variances: np.ndarray, degrees: np.ndarray, alpha: float) -> float:
+    return float(np.sqrt(variances @ stdtrit(degrees, alpha / 2) ** 2))
+
+
 def _components(d: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variance of the weighted mean that comes from seeds and from units, and the degrees of freedom of each."""
     seeds, units = d.shape
@@ -73,6 +101,8 @@ def _components(d: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if units == 1:
         return np.array([from_seeds]), np.array([seeds - 1])
     residual = (d - by_seed[:, None]).var(axis=0, ddof=1) / seeds  # already counted in the spread of the seeds
+    if from_seeds < 1e-20:  # accuracies come in steps, so a few seeds can tie by chance; that is no proof of no noise
+        from_seeds = w**2 @ residual
     shrinkage = 1 - 2 * w + w @ w  # a heavy unit pulls the mean towards itself, and so hides its own deviation
     from_units = w**2 @ (((by_unit - by_seed.mean()) ** 2 - residual) / np.maximum(shrinkage, 1e-12))
     effective_units = (w @ w) ** 2 / (w**4).sum()

@@ -106,6 +106,10 @@ class Store:
 def read_versioned(path: Path) -> dict[str, Any] | None:
     with explained(f"cannot read {path}"):
         saved = read_json(path)
-        if saved is not None and saved["format"] > FORMAT:
-            raise UserError(f"it has format {saved['format']}, which needs a newer xpe")
+        return None if saved is None else checked_format(saved)
+
+
+def checked_format(saved: dict[str, Any]) -> dict[str, Any]:
+    if saved["format"] > FORMAT:
+        raise UserError(f"it has format {saved['format']}, which needs a newer xpe")
     return saved

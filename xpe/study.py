@@ -6,7 +6,7 @@ from typing import Any
 from xpe.data import sib200
 from xpe.experiment import Experiment
 from xpe.files import write_json
-from xpe.settings import CLASSICAL, Arm, Run, Setting, digest, read_shared
+from xpe.settings import CLASSICAL, HEADS, Arm, Run, Setting, digest, read_shared
 from xpe.store import FORMAT, Store, read_versioned
 
 
@@ -51,7 +51,7 @@ class Study:
         recipe, sample = parent.recipe, parent.task.languages
         recipe = replace(recipe, steps=max(1, recipe.steps // 4), warmup=0.05, patience=recipe.patience and 30)
         arm = parent.arm
-        if arm.bridge != "projector":
+        if arm.bridge in HEADS:
             arm = replace(arm, dropout=0.0)
         return [
             replace(parent, arm=replace(arm, sources=language), recipe=recipe, parent=parent.id)

@@ -65,7 +65,7 @@ class Trainer:
             started = time.monotonic()
             trace = cohort.step(step, [member.learner for member in active])
             due = (step + 1) % interval == 0 or step + 1 == recipe.steps
-            dev = [means(cohort.score(member.learner, "dev")) for member in active if due]
+            dev = [means(cohort.passes.score(member.learner, "dev")) for member in active if due]
             seconds = (time.monotonic() - started) / len(active)
             for i, member in enumerate(active):
                 member.advance(trace[i], seconds)
@@ -99,7 +99,7 @@ class Trainer:
         weights = None
         if p.status == "done":
             member.learner.load_state_dict(p.best_weights)
-            scored = cohort.score(member.learner, "test")
+            scored = cohort.passes.score(member.learner, "test")
             if np.isfinite(scored["nll"]).all():
                 metrics, scores = summarise(data, scored)
                 metrics |= {"dev": p.best, "train": records.stability(trace, cohort.weights)}

@@ -48,9 +48,10 @@ def load() -> Events:
 
     if not all(file.exists() for file in files):
         fetch()
-    return Events(cached("birmingham", files, read), CATEGORICAL, ("amount",), next="category", classes=32)
+    return Events(cached("birmingham", files, read), CATEGORICAL, ("amount",), next="category", layout=LAYOUT)
 
 
 def _read(files: list[Path]) -> pd.DataFrame:
-    frame = in_order(pd.concat((LAYOUT.clean(LAYOUT.cells(file), file) for file in files), ignore_index=True))
+    frame = pd.concat((LAYOUT.clean(LAYOUT.cells(file), file) for file in files), ignore_index=True)
+    frame = in_order(frame[frame["entity"] != ""])
     return frame.assign(split=frame["entity"].map(assign_splits(frame["entity"].unique())))

@@ -37,7 +37,7 @@ class Layout:
             return values.numbers(column, self.decimal)
         if name == "time":
             return values.times(column, self.date_order)
-        return {"text": values.texts, "entity": values.ids}.get(name, values.categories)(column)
+        return {"text": values.texts, "entity": values.ids, "label": values.labels}.get(name, values.categories)(column)
 
 
 def in_order(events: pd.DataFrame) -> pd.DataFrame:

@@ -84,18 +84,22 @@ def _below_header(candidates: dict[str, Rows], names: Sequence[str]) -> tuple[st
         for number, row in enumerate(chain(tops[key][at + 1 :], candidates[key]), at + 2):
             if len(row) > width and not fitting and "".join(row[width:]).strip():
                 raise UserError(f"row {number} has more cells than the header; a cell that holds {key!r} needs quotes")
-            if row != header:  # files joined end to end repeat it
-                yield number, [row[i] if i < len(row) else "" for i in places]
+            empty = not "".join(map(str, row)).strip(" \t\xa0-=") if width > 1 else not row
+            if not empty and row != header:  # files joined end to end repeat their header
+                row = row if len(row) >= width else [*row, *[""] * width]
+                yield number, [row[i] for i in places]
 
     return key, rows()
 
 
 def _gather(rows: Iterable[tuple[int, list[Any]]], names: Sequence[str], most: int) -> pd.DataFrame:
     """In pieces, since a Python string takes several times the memory of its text."""
-    filled = ((n, row) for n, row in rows if any(not isinstance(c, str) or c.strip(" \t-=\xa0") for c in row))
+    rows = iter(rows)
     pieces = []
-    while piece := dict(islice(filled, 50_000)):
-        pieces.append(pd.DataFrame(list(piece.values()), list(piece), list(names), dtype=object).infer_objects())
+    while piece := dict(islice(rows, 20_000)):
+        columns = zip(names, zip(*piece.values(), strict=True), strict=True)
+        pieces.append(pd.DataFrame({name: pd.Series(cells, dtype=object).infer_objects() for name, cells in columns}))
+        pieces[-1].index = pd.Index(piece)
         _check_size(sum(map(len, pieces)), most)
     _check_size(sum(map(len, pieces)), most)
     return pd.concat(pieces)
@@ -131,12 +135,13 @@ def _sheets(path: Path) -> dict[str, Rows]:
     from python_calamine import CalamineWorkbook
 
     book = CalamineWorkbook.from_path(path)
-    sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     return {f"sheet {name!r}": sheet.iter_rows() for name, sheet in sheets.items() if sheet.height}
 
 
 def _json_lines(path: Path, names: Sequence[str], encoding: str) -> Iterator[tuple[int, list[Any]]]:
-    wanted, keys = list(map(heading, names)), {}
+    wanted = list(map(heading, names))
+    keys: dict[str, str] = {}  # each key met so far → its heading
     with path.open(encoding=encoding) as file:
         for number, line in enumerate(file, 1):
             try:
@@ -146,7 +151,8 @@ def _json_lines(path: Path, names: Sequence[str], encoding: str) -> Iterator[tup
                 raise UserError(f"line {number} is not one JSON object") from error
             cells = {keys[key]: cell for key, cell in record.items() if cell is not None}
             # Whole numbers become text, so that a long id beside a missing one keeps its digits.
-            yield number, [str(cell) if isinstance(cell := cells.get(name, ""), int) else cell for name in wanted]
+            if record:
+                yield number, [str(cell) if isinstance(cell := cells.get(name, ""), int) else cell for name in wanted]
     _places(list({spelled: key for key, spelled in keys.items()}.values()), names)
 
 
@@ -157,4 +163,4 @@ def _parquet(path: Path, names: Sequence[str], most: int) -> pd.DataFrame:
         _check_size(file.metadata.num_rows, most)
         own = [file.schema_arrow.names[i] for i in _places(file.schema_arrow.names, names)]
         frame = file.read(own).to_pandas(integer_object_nulls=True, ignore_metadata=True)[own]
-    return frame.set_axis(list(names), axis=1).set_axis(frame.index + 1).dropna(how="all")
+    return frame.set_axis(list(names), axis=1).set_axis(frame.index + 1)

@@ -3,12 +3,13 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 from platformdirs import user_cache_path
 
+from xpe.data.cleaning import Layout
 from xpe.errors import check_choice
 from xpe.files import replacing
 from xpe.settings import METHOD, digest
@@ -16,8 +17,17 @@ from xpe.settings import METHOD, digest
 SPLITS = ("train", "dev", "test")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table:
+    """What a table remembers of its files."""
+
+    layout: Layout = field(default_factory=lambda: Layout({"text": "text"}))
+    spellings: dict[str, str] = field(default_factory=dict)  # class → how the files write it
+    left_out: dict[str, int] = field(default_factory=dict)  # reason → rows
+
+
 @dataclass(frozen=True, eq=False)
-class Texts:
+class Texts(Table):
     """Labelled texts, with the columns split, language, unit, label and text."""
 
     frame: pd.DataFrame
@@ -27,8 +37,8 @@ class Texts:
     def groups(self, sources: str | None, sample: Sequence[str] = ()) -> dict[str, list[str]]:
         """The languages of each group, `source` first. A run that trains on one language is scored on that alone."""
         if sources is not None and sources not in self.sources:
-            if not (self.frame["language"] == sources).any():
-                check_choice("sources, unless it is a language,", sources, self.sources)
+            if self.frame.loc[self.frame["language"] == sources, "split"].nunique() < len(SPLITS):
+                check_choice("sources, unless it is a language with rows in every split,", sources, self.sources)
             return {"source": [sources]}
         trained = self.sources[sources or next(iter(self.sources))]
         targets = {
@@ -39,14 +49,14 @@ class Texts:
 
 
 @dataclass(frozen=True, eq=False)
-class Events:
+class Events(Table):
     """Events sorted by entity and time, with the columns split, entity, time and the fields named here."""
 
     frame: pd.DataFrame
     categorical: tuple[str, ...]
     numeric: tuple[str, ...]
-    next: str  # the categorical field to predict for the following event
-    classes: int  # its commonest values and "other"
+    next: str | None  # the categorical field to predict for the following event; None: this event's column "label"
+    classes: int = 32  # of `next`: its commonest values and "other"
 
 
 def data_dir() -> Path:

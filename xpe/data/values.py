@@ -14,6 +14,7 @@ import pandas as pd
 from xpe.errors import UserError
 
 MISSING = ["", "-", "NA", "N/A", "#N/A", "NAN", "NAT", "NULL", "NONE"]  # in numbers and times; elsewhere they are text
+TRUTH = dict.fromkeys(("1", "TRUE", "YES"), "1") | dict.fromkeys(("0", "FALSE", "NO"), "0")
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪₫₴₦]|[A-Z]{3}"
 DECIMALS = {".": ",", ",": "."}  # decimal mark → the mark between thousands
 PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
@@ -28,7 +29,7 @@ def refuse(column: pd.Series, wrong: Any, cause: str) -> NoReturn:
 
 
 def texts(column: pd.Series) -> pd.Series:
-    return _each(column, lambda text: normalize("NFC", text).replace("\r\n", "\n").strip())
+    return _each(column, lambda text: normalize("NFC", text).replace("\r\n", "\n").replace("\xa0", " ").strip())
 
 
 def categories(column: pd.Series) -> pd.Series:
@@ -36,10 +37,17 @@ def categories(column: pd.Series) -> pd.Series:
     return _each(column, lambda text: re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(normalize("NFKC", text).split())).upper())
 
 
-def spellings(column: pd.Series) -> dict[str, str]:
-    """How each category is most often written."""
+def labels(column: pd.Series) -> pd.Series:
+    """Categories, without a closing full stop. In a column of truth values, these become 1 and 0, and NA is a missing one."""
+    keys = categories(column).str.replace(r"(\w)\.$", r"\1", regex=True)
+    found = set(keys.unique()) - set(MISSING)
+    return keys.map(TRUTH).fillna("") if {TRUTH.get(key) for key in found} == {"0", "1"} else keys
+
+
+def spellings(column: pd.Series, clean: Callable[[pd.Series], pd.Series]) -> dict[str, str]:
+    """How each value of `clean(column)` is most often written."""
     written = texts(column).value_counts().sort_index().sort_values(kind="stable").index.to_series()
-    return dict(zip(categories(written), written, strict=True))
+    return dict(zip(clean(written), written, strict=True))
 
 
 def ids(column: pd.Series) -> pd.Series:
@@ -62,8 +70,8 @@ def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
     result = pd.to_numeric(column[typed], errors="coerce").astype(float).reindex(column.index)
     if (wrong := typed & column.notna() & ~np.isfinite(result)).any():
         refuse(column, wrong, "is not a finite number")
-    text = _plain(column[~typed]).str.replace(r"[ '’]", "", regex=True)
-    text, written = text[text != ""], column[text.index[text != ""]]
+    text = _plain(column[~typed]).str.replace("[ '\u2019]", "", regex=True)
+    text, written = text[text != ""], column.loc[text.index[text != ""]]
     bare = text.str.replace(CURRENCY, "", regex=True)
     if len(marks := text[bare != text].str.extract(f"({CURRENCY})")[0].drop_duplicates()) > 1:
         refuse(column, marks.index[1:], f"is not in {marks.iloc[0]}, as earlier amounts are")
@@ -118,10 +126,10 @@ def _as_text(cell: Any) -> str:
 
 
 def _plain(column: pd.Series) -> pd.Series:
-    text = _each(column, lambda text: " ".join(normalize("NFKC", text).upper().split())).str.replace(
-        "[−–]", "-", regex=True
-    )
-    return text.mask(text.isin(MISSING), "")
+    """Upper-case text, with "" for a missing value. Nearly every amount and time is distinct, so this is vectorised."""
+    text = column.fillna("") if column.dtype == "str" else _each(column, str)
+    text = text.str.normalize("NFKC").str.upper().str.replace(r"\s+", " ", regex=True).str.strip()
+    return text.str.replace("[−–]", "-", regex=True).mask(text.isin(MISSING), "")
 
 
 def _settle(column: pd.Series, readings: dict[str, pd.Series], what: str) -> pd.Series:
@@ -133,7 +141,7 @@ def _settle(column: pd.Series, readings: dict[str, pd.Series], what: str) -> pd.
     first, *others = complete.values()
     for other in others:
         if not other.equals(first):
-            refuse(column, other != first, f"is ambiguous; in the task file, set {' or '.join(complete)}")
+            refuse(column, other != first, f"is ambiguous; set {' or '.join(complete)}")
     return first
 
 

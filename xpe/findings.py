@@ -1,0 +1,74 @@
+"""One row for each claim and task: the comparison that speaks to it most, and how the controls fare."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpe.compare import Comparison
+from xpe.settings import BASELINE, digest
+from xpe.tables import interval, number
+
+UNITS = {"accuracy": "points", "nll": "nats", "early_loss": "nats of early loss"}
+URGENCY = {"better": 1, "worse": 1, "inconclusive": 2, "equivalent": 3}  # a comparison that could not be made is 0
+
+
+def findings(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    return pd.DataFrame([row for each in comparisons for row in _claims(each, comparisons)])
+
+
+def readable(found: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        {
+            "table": row.table,
+            "claim": row.claim,
+            "comparison": row.comparison + (f" (of {row.among})" if row.among > 1 else ""),
+            "effect": "" if pd.isna(row.diff) else f"{number(row.diff, row.metric, '+')} {UNITS[row.metric]}",
+            "95% interval": interval(row),
+            "verdict": row.verdict,
+            "to settle it": _to_settle(row),
+            "best control − baseline": row.control,
+        }
+        for row in found.itertuples()
+    ]
+    return pd.DataFrame(rows)
+
+
+def _to_settle(row: Any) -> str:
+    if row.verdict != "inconclusive":
+        return ""
+    if pd.isna(row.seeds_needed):
+        return "at least 2 seeds"
+    return "the test set is too small" if np.isinf(row.seeds_needed) else f"{row.seeds_needed:,.0f} seeds"
+
+
+def _claims(comparison: Comparison, everything: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
+    """The row for a study's claim, and one for its second verdict if it has one."""
+    study, experiment = comparison.study, comparison.study.experiment
+    rows = pd.concat([comparison.table, comparison.effects]) if len(comparison.effects) else comparison.table
+    rows = rows[rows["arm"] != rows["reference"]] if len(experiment.arms) > 1 else rows
+    if experiment.headline:
+        rows = rows[rows["arm"].isin(experiment.headline)]
+    for group, metric in [comparison.primary, *[("train", "early_loss")] * experiment.stability]:
+        candidates = rows[(rows["group"] == group) & (rows["metric"] == metric)].to_dict("records")
+        for row in sorted(candidates, key=lambda row: (URGENCY.get(row["verdict"], 0), -abs(row["diff"])))[:1]:
+            yield row | {
+                "table": study.name,
+                "task": study.setting.task.name,
+                "claim": experiment.claim,
+                "comparison": row["arm"] if pd.isna(row["reference"]) else f"{row['arm']} − {row['reference']}",
+                "among": len(candidates),
+                "control": _best_control(comparison, everything),
+            }
+
+
+def _best_control(comparison: Comparison, everything: Sequence[Comparison]) -> str:
+    for other in everything:
+        arms, metric = other.study.experiment.arms, other.primary[1]
+        rows = other.rows(*other.primary).dropna(subset="diff")
+        controls = [row for row in rows.itertuples() if arms[row.arm].control and arms[row.reference] == BASELINE]
+        if controls and digest(other.study.setting) == digest(comparison.study.setting):
+            row = (max if metric == "accuracy" else min)(controls, key=lambda row: row.diff)
+            return f"{row.arm}: {number(row.diff, metric, '+')} {interval(row)}, {row.verdict}"
+    return "not run"

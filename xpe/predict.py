@@ -1,0 +1,57 @@
+"""A finished run's predictions for new rows."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpe import hub
+from xpe.backbone import load_tokenizer
+from xpe.data.cleaning import Layout, in_order
+from xpe.data.encode import Data, encode_events, encode_texts
+from xpe.data.tables import Events, Texts
+from xpe.errors import UserError
+from xpe.hardware import choose
+from xpe.passes import Passes
+from xpe.prepare import backbone_for, room
+from xpe.records import load_learner
+from xpe.settings import Run
+
+
+def predictions(
+    run_dir: Path, file: Path, device: str = "auto", precision: str = "auto", **spelling: str | None
+) -> pd.DataFrame:
+    """For each row of `file`, in its order: its number, the likeliest class, and each class's probability."""
+    learner, fitted = load_learner(run_dir)
+    run, layout = learner.run, Layout(**fitted["layout"] | {key: value for key, value in spelling.items() if value})
+    inputs = {name: header for name, header in layout.headers.items() if name not in ("label", "language", "split")}
+    layout = replace(layout, headers=inputs)
+    frame = layout.clean(layout.cells(file), file).assign(split="test")
+    rows, data = (_texts if run.task.kind == "text" else _events)(run, frame, fitted)
+    hub.check_unchanged(run.backbone)
+    hardware = choose(device, precision)
+    positions, log_p = Passes(run, backbone_for(run, hardware), data).predict(learner.to(hardware.device), "test")
+    if data.truncated:
+        print(f"Texts truncated to fit: {data.truncated:,}.", file=sys.stderr)
+    if len(rows) < len(frame):
+        print(f"Rows without an entity or a time, left blank: {len(frame) - len(rows):,}.", file=sys.stderr)
+    log_p = log_p[positions.argsort()]
+    result = pd.DataFrame(np.exp(log_p, dtype=float), rows, [f"p_{name}" for name in fitted["names"]])
+    result.insert(0, "prediction", np.array(fitted["names"])[log_p.argmax(axis=1)])
+    return result.reindex(frame.index).rename_axis("row").reset_index()
+
+
+def _texts(run: Run, frame: pd.DataFrame, _: dict[str, Any]) -> tuple[pd.Index, Data]:
+    table = Texts(frame.assign(language="", unit="", label=""), {}, {})
+    return frame.index, encode_texts(table, {"source": [""]}, load_tokenizer(run.backbone), room(run))
+
+
+def _events(run: Run, frame: pd.DataFrame, fitted: dict[str, Any]) -> tuple[pd.Index, Data]:
+    usable = in_order(frame[(frame["entity"] != "") & frame["time"].notna()])
+    if usable.empty:
+        raise UserError("no row has both an entity and a time")
+    table = Events(usable, tuple(fitted["vocabularies"]), tuple(fitted["layout"]["numeric"]), fitted["next"])
+    return usable.index, encode_events(table, fitted, labelled=False)
