@@ -38,7 +38,7 @@ def categories(column: pd.Series) -> pd.Series:
 
 
 def labels(column: pd.Series) -> pd.Series:
-    """Categories, without a closing full stop. In a column of truth values, these become 1 and 0, and NA is a missing one."""
+    """Categories, without a closing full stop. Truth values become 1 and 0, and NA among them is a missing one."""
     keys = categories(column).str.replace(r"(\w)\.$", r"\1", regex=True)
     found = set(keys.unique()) - set(MISSING)
     return keys.map(TRUTH).fillna("") if {TRUTH.get(key) for key in found} == {"0", "1"} else keys
