@@ -49,7 +49,9 @@ def transactions(gpu: bool, name: str) -> Workload:
     else:
         layers = 16 if gpu else 4
         attention = [i for i in (2, 5, 8, 10, 12, 14) if i < layers]
-        config = _config(transformers.Lfm2Config, layers, 1024, 6656, 16, full_attn_idxs=attention)
+        config = _config(
+            transformers.Lfm2Config, layers, 1024, 6656, 16, num_key_value_heads=8, full_attn_idxs=attention
+        )
     recipe = (PAPER_EVENTS if gpu else SMALL_EVENTS).recipe
     run = Run(Arm(), Task("random", "transactions", ""), Pretrained(name, "", 0), recipe, 0, 1e-4)
     table = random_events(50_000)
@@ -81,11 +83,12 @@ def _texts(length: int) -> tuple[str, Data]:
         groups = {"source": table.sources["joshi5"]}
         return "joshi5 rows", encode_texts(table, groups, load_tokenizer(hub.identify(MINILM)), length)
     rng, n = np.random.default_rng(0), 7000
-    frame = pd.DataFrame({"label": rng.integers(7, size=n), "text": rng.lognormal(3.52, 0.36, n).astype(int)})
+    texts = ["x" * int(size) for size in rng.lognormal(3.52, 0.36, n)]
+    frame = pd.DataFrame({"label": rng.integers(7, size=n), "text": texts})
     frame = frame.assign(language="x", unit=frame.index, split=rng.choice(["train", "dev"], n, p=[0.85, 0.15]))
 
-    def tokenizer(sizes: list[int], **_: Any) -> dict[str, Any]:
-        return {"input_ids": [rng.integers(5, VOCABULARY, min(size, length)) for size in sizes]}
+    def tokenizer(texts: list[str], **_: Any) -> dict[str, Any]:
+        return {"input_ids": [rng.integers(5, VOCABULARY, min(len(text), length)) for text in texts]}
 
     return "random rows", encode_texts(Texts(frame, {}, {}), {"source": ["x"]}, tokenizer, length)
 

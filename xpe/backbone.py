@@ -87,9 +87,7 @@ def load_backbone(
     config = load_config(spec)
     options: dict[str, Any] = {"dtype": hardware.dtype, "attn_implementation": attention_kernel(hardware, dropout)}
     if seed is None:
-        options["adapter_kwargs"] = {
-            "local_files_only": True
-        }  # or, with peft installed, it asks the Hub for an adapter
+        options["adapter_kwargs"] = {"local_files_only": True}  # or, with peft installed, it asks the Hub
         read = partial(transformers.AutoModel.from_pretrained, config=config, output_loading_info=True, **options)
         model, found = _fetch(spec, "weights", read)
         if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
