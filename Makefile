@@ -10,7 +10,7 @@ notebooks: setup
 	$(BIN)/jupyter lab notebooks
 
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

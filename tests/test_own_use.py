@@ -185,11 +185,12 @@ def test_weights_of_format_1_open(name):
     assert (learner.run.task.kind, learner.readout.out_features) == (name, len(fitted["names"]))
 
 
-def test_the_commands_of_the_guide_run(tmp_path):
+def test_the_commands_of_the_guide_run(backbones, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     commands = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "own-data.md").read_text(), re.DOTALL))
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(["bash", "-euc", commands], cwd=tmp_path, env=environment, check=True)
+    tiny = f'xpe() {{ [ $1 != run ] || set -- "$@" --backbone {backbones["llama"]}; command xpe "$@"; }}\n'
+    subprocess.run(["bash", "-euc", tiny + commands], cwd=tmp_path, env=environment, check=True)
     cards, predicted = pd.read_csv(tmp_path / "cards.csv"), pd.read_csv(tmp_path / "predictions.csv")
     assert average_precision_score(cards["is_fraud"], predicted["p_1"]) > 5 * cards["is_fraud"].mean()
     assert "projector" in (tmp_path / "results/quick/tables/residual_cards.md").read_text()

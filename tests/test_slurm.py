@@ -18,10 +18,13 @@ from xpe.jobs import Job, ask, largest_array
 
 ROOT = Path(__file__).parents[1]
 CONF = Path(os.environ.get("SLURM_CONF", "/nonexistent"))
-pytestmark = pytest.mark.skipif(
-    not (CONF.exists() and "ClusterName=local" in CONF.read_text()),
-    reason='no trial cluster; start one with eval "$(MAX_ARRAY_SIZE=3 slurm/local-cluster up DIR)"',
-)
+pytestmark = [
+    pytest.mark.xdist_group("slurm"),  # one after another, since each waits for an empty queue
+    pytest.mark.skipif(
+        not (CONF.exists() and "ClusterName=local" in CONF.read_text()),
+        reason='no trial cluster; start one with eval "$(MAX_ARRAY_SIZE=3 slurm/local-cluster up DIR)"',
+    ),
+]
 
 
 @pytest.fixture

@@ -198,6 +198,7 @@ def _device(text: str) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or the Hub is asked even when all is cached
     try:
         parsed, rest = parser().parse_known_args(argv)  # argparse leaves over the experiments that follow an option
         given = vars(parsed)

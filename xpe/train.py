@@ -30,7 +30,7 @@ class Trainer:
     hardware: Hardware
     checkpoint_every: float = 120.0  # seconds
     stop: Event = field(default_factory=Event)  # once set, training saves itself and raises InterruptedError
-    on_progress: Callable[[Run, float], None] = lambda run, share: None
+    on_progress: Callable[[Run, float | None], None] = lambda run, share: None  # of training; None once it is scored
 
     def train(self, runs: Sequence[Run]) -> None:
         """Train, score and record runs that share `Run.cohort`, from their checkpoints if they have any."""
@@ -42,6 +42,7 @@ class Trainer:
         for member in members:
             self._stop_if_asked()
             self._finish(cohort, member)
+            self.on_progress(member.run, None)
 
     def _join(self, member: Member) -> Member:
         run = member.run
