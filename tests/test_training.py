@@ -85,7 +85,7 @@ def test_a_stopped_cohort_resumes_to_the_same_bits(make_run, tmp_path, optimiser
     with pytest.raises(InterruptedError):
         train(tmp_path / "b", *runs, stop=stop, on_progress=lambda run, share: share > 0.6 and stop.set())
     resumed = train(tmp_path / "b", *runs, on_progress=lambda run, share: seen.append(share))
-    assert min(seen) == 5 / 6
+    assert seen[0] == 5 / 6
     for run in runs:
         assert resumed.record(run) | {"seconds": 0} == undisturbed.record(run) | {"seconds": 0}
         torch.testing.assert_close(weights(resumed, run), weights(undisturbed, run), atol=0, rtol=0)
