@@ -15,6 +15,7 @@ EXPERIMENT = Experiment(
         "soft prompt": replace(BASELINE, ratio=0),  # text only
     },
     headline=("LSTM", "attention"),
+    note="The wide MLP has the LSTM's size and mixes no tokens, so a gain that it shares is not due to mixing.",
 )
 
 if __name__ == "__main__":

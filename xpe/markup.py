@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import groupby
+from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
@@ -38,7 +39,10 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def to_markdown(shown: pd.DataFrame) -> str:
-    header = [escape_markdown(name if isinstance(name, str) else ": ".join(filter(None, name))) for name in shown]
+    """Markdown has no spanning headings, so a span is named in its first column."""
+    spans, names = _spanned(shown)
+    firsts = [f"{span}: " * (span != "" and i == spans.index(span)) for i, span in enumerate(spans)]
+    header = [escape_markdown(first + name) for first, name in zip(firsts, names, strict=True)]
     return tabulate(shown.map(escape_markdown).to_numpy(), header, "github", disable_numparse=True)
 
 
@@ -52,7 +56,7 @@ def to_latex(shown: pd.DataFrame, caption: str, label: str) -> str:
     # The group and the metric head their block of rows, which keeps the table within a page's width.
     headings = [name for name in ("group", "metric") if name in shown]
     columns = [name for name in shown if name not in headings]
-    spans, names = zip(*(("", name) if isinstance(name, str) else name for name in columns), strict=True)
+    spans, names = _spanned(columns)
     align = "".join("l" if name in ("arm", "effect", "verdict", "source → target") else "r" for name in names)
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}[htbp]", r"\centering\scriptsize"]
     lines += [r"\setlength{\tabcolsep}{3pt}", rf"\caption{{{_latex(caption)}}}"]
@@ -62,6 +66,11 @@ def to_latex(shown: pd.DataFrame, caption: str, label: str) -> str:
         title = rf"\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\itshape {_latex(', '.join(heading))}}} \\"
         lines += [r"\midrule", *[title] * bool(heading), *map(_line, block[columns].to_numpy())]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def _spanned(columns: Iterable[Any]) -> tuple[list[str], list[str]]:
+    pairs = [("", name) if isinstance(name, str) else name for name in columns]
+    return [span for span, _ in pairs], [name for _, name in pairs]
 
 
 def _latex(text: str) -> str:

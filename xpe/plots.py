@@ -55,13 +55,15 @@ def write_plots(comparison: Comparison, store: Store) -> list[Path]:
             by_rate[row.arm] = [rate * scale for rate in search], means
     counts = any(arm.control == "counts" for arm in study.experiment.arms.values())
     rate = "learning rate" + " (for the counts: pseudo-events)" * counts
+    # Arms train at their own rates, and a curve shows the rate at least as much as the arm.
+    at_rate = {row.arm: f"{row.arm} (rate {row.lr:.2g})" for row in primary.itertuples()}
     plots = {
         "": _differences(comparison, primary),
         "_early": _differences(comparison, comparison.rows("train", "early_loss")),
         "_effects": _differences(comparison, comparison.effects),
-        "_curves": _lines(comparison, _curves(comparison), "step", "training loss (nats), mean of seeds"),
-        "_rates": _lines(comparison, by_rate, rate, f"dev {UNITS[metric]}", marked=True),
-        "_params": _lines(comparison, by_size, "trained parameters", f"{score} (± sd of seeds)", marked=True),
+        "_curves": _lines(comparison, _curves(comparison), "step", "training loss (nats), mean of seeds", at_rate),
+        "_rates": _lines(comparison, by_rate, rate, f"dev {UNITS[metric]}"),
+        "_params": _lines(comparison, by_size, "trained parameters", f"{score}\n± sd of seeds"),
     }
     return [
         png for suffix, plot in plots.items() for png in _save(plot | {"title": study.name}, study.name + suffix, store)
@@ -124,11 +126,17 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _lines(comparison: Comparison, values: dict[str, Any], x: str, y: str, marked: bool = False) -> dict[str, Any]:
-    arms = comparison.study.experiment.arms
+def _lines(
+    comparison: Comparison, values: dict[str, Any], x: str, y: str, curve_labels: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """Curves if they have `curve_labels`, and else marked points on a logarithmic axis."""
+    arms, labels = comparison.study.experiment.arms, curve_labels or {}
     sources = list(dict.fromkeys(arm.sources for arm in arms.values()))
-    series = [[name, colour(arms[name]), sources.index(arms[name].sources), *v] for name, v in values.items()]
-    return {"kind": "lines", "series": series, "x": x, "y": y, "marked": marked}
+    series = [
+        [labels.get(name, name), colour(arms[name]), sources.index(arms[name].sources), *v]
+        for name, v in values.items()
+    ]
+    return {"kind": "lines", "series": series, "x": x, "y": y, "marked": not labels}
 
 
 def _save(plot: dict[str, Any], stem: str, store: Store) -> list[Path]:
@@ -137,9 +145,8 @@ def _save(plot: dict[str, Any], stem: str, store: Store) -> list[Path]:
         png.unlink(missing_ok=True)
         pdf.unlink(missing_ok=True)
         return []
-    shown = json.loads(
-        json.dumps(plot, default=int), parse_float=lambda x: f"{float(x):z.7f}"
-    )  # last bits differ between machines
+    # Rounded, since the last bits differ between machines.
+    shown = json.loads(json.dumps(plot, default=int), parse_float=lambda x: f"{float(x):z.7f}")
     stamp = digest([repr(shown), Path(__file__).with_name("figures.py").read_text("utf-8")])
     if not (png.exists() and pdf.exists() and stamp.encode() in png.read_bytes()):
         from xpe.figures import draw

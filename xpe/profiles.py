@@ -9,7 +9,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 PAPER_RATE = 5e-5
 
 # The SIB-200 target languages that quick and small score. They were picked for a spread of scripts and families
-# before any was scored: four that XLM-R saw in pretraining, four that it did not, and four low-performing ones.
+# before any was scored: four that XLM-R saw in pretraining, and eight that it did not, three of them low-performing.
 SIB200_SAMPLE = (
     *("hin_Deva", "kat_Geor", "rus_Cyrl", "tur_Latn"),
     *("bak_Cyrl", "ltz_Latn", "mai_Deva", "tuk_Latn"),
