@@ -1,0 +1,111 @@
+"""The committed study: its tables, its plan, the README's findings and the notebooks."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import nbformat
+import pytest
+from conftest import options_of
+from nbclient import NotebookClient
+
+from xpe import hub
+from xpe.data import tasks
+from xpe.data.tables import data_dir
+from xpe.options import studies_for
+from xpe.plan import plan
+from xpe.results import Results
+from xpe.settings import digest
+from xpe.store import Store
+from xpe.study import load_studies
+
+ROOT = Path(__file__).parents[1]
+SMALL = ROOT / "results" / "small"
+REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
+
+
+def texts(folder):
+    return {path.name: path.read_bytes() for path in [folder / "REPORT.md", *folder.glob("tables/*")]}
+
+
+def test_the_report_rebuilds_byte_for_byte_without_torch_or_a_network(tmp_path):
+    copy = shutil.copytree(SMALL, tmp_path / "results/small", ignore=shutil.ignore_patterns("*.safetensors", "tables"))
+    (copy / "REPORT.md").unlink()
+    code = "import sys; sys.modules.update(torch=None, _socket=None); from xpe.cli import main; main()"
+    subprocess.run([sys.executable, "-c", code, "report", "--profile", "small"], cwd=tmp_path, check=True)
+    assert texts(copy) == texts(SMALL)
+    stamps = [
+        {png.name: re.search(rb"Comment.(\w{16})", png.read_bytes())[1] for png in f.glob("plots/*.png")}
+        for f in (copy, SMALL)
+    ]
+    assert stamps[0] == stamps[1]
+
+
+def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, invented_sib200, events):
+    """Data and backbones are taken to be the recorded ones; the next test checks that, where they are at hand."""
+    store = Store(SMALL)
+    saved = {study.name: study for study in load_studies(store)}
+    contents = {study.setting.task.name: study.setting.task.content for study in saved.values()}
+    load, identify = tasks._load, hub.identify
+    revisions = {study.setting.backbone.name: study.setting.backbone.revision for study in saved.values()}
+    with monkeypatch.context() as patch:
+        patch.setattr(tasks, "_load", lambda name: (load(name)[0], contents[name]))
+        patch.setattr(hub, "identify", lambda name, *a, **k: replace(identify(name, *a, **k), revision=revisions[name]))
+        whole = studies_for([f"0{i}" for i in range(1, 10)], options_of("--profile", "small"))
+    planned = [replace(study, seeds=min(study.seeds, saved[study.name].seeds)) for study in whole]
+    assert {s.name: (s.experiment, digest(s.setting), s.seeds) for s in planned} == {
+        s.name: (s.experiment, digest(s.setting), s.seeds) for s in saved.values()
+    }
+    assert all(item.finished(store) for item in plan(planned, store))
+    assert {path.parent.name for path in SMALL.glob("runs/*/run.json")} <= {item.run.id for item in plan(whole, store)}
+
+
+@pytest.mark.parametrize("name", ["sib200", "birmingham"])
+def test_the_real_data_still_loads_as_the_committed_runs_saw_it(name, monkeypatch, fresh_tasks, tmp_path):
+    if not (REAL_DATA / name).exists():
+        pytest.skip(f"no {name} data; xpe fetch --profile small gets it")
+    (tmp_path / name).symlink_to(REAL_DATA / name)  # without the cached table
+    monkeypatch.setenv("XPE_DATA_DIR", str(tmp_path))
+    recorded = {study.setting.task.name: study.setting.task.content for study in load_studies(Store(SMALL))}
+    assert tasks.identify(name).content == recorded[name]
+
+
+def test_the_readme_shows_the_reports_findings():
+    section = (ROOT / "README.md").read_text().partition("## Findings")[2].partition("\n## ")[0]
+    shown = [[cell.strip() for cell in line.split("|")[2:-1]] for line in section.splitlines() if line.startswith("|")]
+    results = Results("small", ROOT / "results")
+    found = results.findings()
+    found["task"] = found["table"].str.rpartition("_")[2]
+    assert shown[2:] == found[["task", "comparison", "effect", "95% interval", "verdict"]].to_numpy().tolist()
+    assert len(found) == 18
+    assert all(f"{each.study.seeds} seeds" in section for each in results.comparisons)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
+def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
+    inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(SMALL.glob("tables/*.tex")))
+    paper = (
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\textwidth=6.3in\begin{{document}}{inputs}\end{{document}}"
+    )
+    (tmp_path / "paper.tex").write_text(paper)
+    environment = os.environ | {"TEXINPUTS": f"{SMALL / 'tables'}:"}
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, env=environment, input=b"", check=True)
+    assert not re.findall("Overfull .hbox|Float too large", (tmp_path / "paper.log").read_text("latin-1"))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_gives_its_committed_tables(path, monkeypatch):
+    def shown(notebook):
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        assert not [output for output in outputs if output.output_type == "error"]
+        return [output.data.get("text/markdown", sorted(output.data)) for output in outputs if "data" in output]
+
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    notebook = nbformat.read(path, 4)
+    committed = shown(notebook)
+    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    assert shown(notebook) == committed != []
