@@ -7,7 +7,7 @@ quick: setup
 	$(BIN)/xpe run
 
 notebooks: setup
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup

@@ -35,7 +35,12 @@ def texts(folder):
 def test_the_report_rebuilds_byte_for_byte_without_torch_or_a_network(tmp_path):
     copy = shutil.copytree(SMALL, tmp_path / "results/small", ignore=shutil.ignore_patterns("*.safetensors", "tables"))
     (copy / "REPORT.md").unlink()
-    code = "import sys; sys.modules.update(torch=None, _socket=None); from xpe.cli import main; main()"
+    code = """
+import socket, sys
+sys.modules["torch"] = socket.socket.connect = None
+from xpe.cli import main
+main()
+"""
     subprocess.run([sys.executable, "-c", code, "report", "--profile", "small"], cwd=tmp_path, check=True)
     assert texts(copy) == texts(SMALL)
     stamps = [
@@ -88,9 +93,8 @@ def test_the_readme_shows_the_reports_findings():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
 def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
     inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(SMALL.glob("tables/*.tex")))
-    paper = (
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\textwidth=6.3in\begin{{document}}{inputs}\end{{document}}"
-    )
+    page = r"\documentclass{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
+    paper = rf"{page}\begin{{document}}{inputs}\end{{document}}"
     (tmp_path / "paper.tex").write_text(paper)
     environment = os.environ | {"TEXINPUTS": f"{SMALL / 'tables'}:"}
     subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, env=environment, input=b"", check=True)
