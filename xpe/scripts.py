@@ -43,10 +43,11 @@ def _load(path: Path) -> tuple[Experiment, dict[Any, Callable[..., Any]]]:
         if not isinstance(experiment, Experiment):
             raise UserError("it must define EXPERIMENT = Experiment(...)")
         arms, bridges = dict(experiment.arms), {}
-        for label, arm in arms.items():
-            if callable(arm.bridge):
-                name = f"{_spell(arm.bridge)}@{digest(sorted(_code(path, {}).values()))}"
-                arms[label], bridges[name] = replace(arm, bridge=name, script=str(path)), arm.bridge
+        own = {label: arm.bridge for label, arm in arms.items() if callable(arm.bridge)}
+        code = digest(sorted(_code(path, {}).values())) if own else None
+        for label, bridge in own.items():
+            name = f"{_spell(bridge)}@{code}"
+            arms[label], bridges[name] = replace(arms[label], bridge=name, script=str(path)), bridge
     return replace(experiment, arms=arms), bridges
 
 
