@@ -68,8 +68,13 @@ class Backbone:
         return not influence[0, 2:].any(), vectors.shape[2], hidden.shape[2]
 
 
+def whole_config(spec: Pretrained) -> Any:
+    return _fetch(spec, "configuration", transformers.AutoConfig.from_pretrained)
+
+
 def load_config(spec: Pretrained) -> Any:
-    config = _fetch(spec, "configuration", transformers.AutoConfig.from_pretrained)
+    """The configuration, cut to the layers in use."""
+    config = whole_config(spec)
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[: spec.layers]
     if getattr(config, "full_attn_idxs", None):

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 from xpe import hub
-from xpe.backbone import load_config
+from xpe.backbone import whole_config
 from xpe.errors import UserError, explained
 from xpe.files import write, write_json
 from xpe.records import load_learner
@@ -21,8 +21,8 @@ def write_adapter(run_dir: Path, out_dir: Path) -> list[str]:
     learner, fitted = load_learner(run_dir)
     run = learner.run
     hub.check_unchanged(run.backbone)
-    _check(run)
-    config = load_config(run.backbone)
+    config = whole_config(run.backbone)
+    _check(run, config.model_type, config.num_hidden_layers)
     with torch.no_grad():
         tensors = {"prompt_embeddings": learner.source()[0].clone()}
     linears = [module for module in learner.readout.children() if isinstance(module, torch.nn.Linear)]
@@ -50,10 +50,9 @@ def write_adapter(run_dir: Path, out_dir: Path) -> list[str]:
     return fitted["names"]
 
 
-def _check(run: Run) -> None:
+def _check(run: Run, model_type: str, depth: int) -> None:
     if not run.prompt:
         raise UserError("cannot export this run: it has no prompt. Only a text run with one can; see xpe predict")
-    model_type, depth = load_config(run.backbone).model_type, hub.identify(run.backbone.name).layers
     faults = {}  # reason → the options that mend it
     if model_type not in DENSE_HEADS:
         faults[f"a {model_type} model has another classification head"] = XLMR
