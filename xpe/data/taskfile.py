@@ -83,9 +83,8 @@ def load(path: Path) -> Texts | Events:
             raise UserError(f"cannot use {origin}: column {header!r} is empty")
         if name in ROLES:
             left_out[f"without {header}"], frame = int(missing.sum()), frame[~missing]
-    clean = values.labels if task.label else values.categories
     target = "label" if task.label else f"categorical {heading(task.next)}"
-    spellings = values.spellings(cells[layout.headers[target]], clean)
+    spellings = layout.spellings(target, cells)
     with explained(f"cannot use {origin}"):
         if task.kind == "transactions":
             frame = split_events(in_order(frame), target, layout.headers).reset_index(drop=True)
@@ -93,7 +92,7 @@ def load(path: Path) -> Texts | Events:
             coded, numeric = tuple(task.coded), tuple(layout.numeric)
             return Events(frame, coded, numeric, following, layout=layout, spellings=spellings, left_out=left_out)
         if task.language:
-            frame["language"] = frame["language"].map(values.spellings(cells[task.language], values.categories))
+            frame["language"] = frame["language"].map(layout.spellings("language", cells))
         else:
             frame["language"] = "all"
         sources = _sources(task.sources, sorted(frame["language"].unique()))

@@ -44,12 +44,6 @@ def labels(column: pd.Series) -> pd.Series:
     return keys.map(TRUTH).fillna("") if {TRUTH.get(key) for key in found} == {"0", "1"} else keys
 
 
-def spellings(column: pd.Series, clean: Callable[[pd.Series], pd.Series]) -> dict[str, str]:
-    """How each value of `clean(column)` is most often written."""
-    written = texts(column).value_counts().sort_index().sort_values(kind="stable").index.to_series()
-    return dict(zip(clean(written), written, strict=True))
-
-
 def ids(column: pd.Series) -> pd.Series:
     keys = categories(column)
     if (rounded := keys.str.fullmatch(r"\d[.,]\d+E\+\d+")).any():
