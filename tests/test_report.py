@@ -1,5 +1,6 @@
 """Reports from invented run records, whose right tables are known."""
 
+import io
 import re
 import shutil
 import subprocess
@@ -8,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 from xpe import BASELINE, Arm, Experiment
 from xpe.files import read_json, write_json
 from xpe.plan import plan
 from xpe.plots import colour
 from xpe.report import write_report
+from xpe.results import Results
 from xpe.scripts import BUILT_IN, load_experiment
 from xpe.settings import Pretrained, Recipe, Run, Setting, Task
 from xpe.stats import paired_difference
@@ -24,14 +27,15 @@ SETTING = Setting(Task("toy", "text", "x"), Pretrained("a_model", "r", 2), Recip
 WEIGHTS = np.arange(1, 41)
 
 
-def report(folder, experiment, score, seeds=4):
-    store = Store(folder)
+def report(folder, experiment, score, seeds=4, **other_groups):
+    store, groups = Store(folder), {"unseen": score} | other_groups
     study = register(Study("t_toy", experiment, SETTING, seeds), store)
     for run in (item.run for item in plan([study], store)):
         record = {"status": "done", "params": 1234, "precision": "fp32", "truncated": 0}
-        record["metrics"] = {"test": {"unseen": {"accuracy": 0}}, "dev": {"accuracy": 0, "nll": 0}}
+        record["metrics"] = {"test": {group: {"accuracy": 0} for group in groups}, "dev": {"accuracy": 0, "nll": 0}}
         record["curves"] = {"train": [{"step": 1, "loss": 1.0}]}
-        store.finish(run, record, {"unseen/accuracy": score(run), "unseen/weight": WEIGHTS}, None)
+        scores = {f"{group}/accuracy": scored(run) for group, scored in groups.items()}
+        store.finish(run, record, scores | {f"{group}/weight": WEIGHTS for group in groups}, None)
     write_report(store)
     return store
 
@@ -71,6 +75,46 @@ def test_the_factorial_recovers_planted_effects(tmp_path):
     planted = {"no LN": 1, "SiLU": 3, "1.25×": 4, "no LN and SiLU": 6, "1 layer": -3.5, "no LN and 1 layer": -3}
     assert effects.to_dict() == pytest.approx(dict.fromkeys(effects.index, 0) | planted, abs=1e-9)
     assert len(effects) == 9
+
+
+def test_the_best_control_is_that_of_the_same_setting_and_group(tmp_path):
+    controls = {"base": BASELINE, "bare": Arm(control="no_prompt"), "frozen": Arm(control="frozen_prompt")}
+
+    def gains(**by_control):
+        return lambda run: np.full(40, 50.0 + by_control.get(run.arm.control, 0))
+
+    unseen, seen = gains(no_prompt=-2, frozen_prompt=-4), gains(no_prompt=5, frozen_prompt=7)
+    store = report(tmp_path / "quick", Experiment("", controls), unseen, seen=seen)
+    arms = {"base": BASELINE, "other": Arm(depth=1)}
+    register(Study("a_seen", Experiment("", arms, group="seen"), SETTING, 4), store)
+    register(Study("b_longer", Experiment("", arms), replace(SETTING, recipe=Recipe(20, 4, 8, 1)), 4), store)
+    register(Study("c_tuned", Experiment("", arms, tune_on="joshi5"), SETTING, 4), store)
+    assert Results("quick", tmp_path).findings()["best control − baseline"].tolist() == [
+        "frozen: +7.0 [+7.0, +7.0]",
+        "not run",
+        "not run",
+        "bare: −2.0 [−2.0, −2.0], worse",
+    ]
+
+
+def test_results_follow_the_records_and_not_the_last_report(tmp_path):
+    store = report(tmp_path / "quick", Experiment("", {"base": BASELINE, "other": Arm(depth=1)}), noisy)
+
+    def shown():
+        results = Results("quick", tmp_path)
+        (table,) = results.of("t")
+        pictures = results.plots(table, "", "_rates", "_params")
+        return results.markdown(table), [imread(io.BytesIO(png)) for png in pictures]
+
+    text, pictures = shown()
+    assert text == (store.root / "tables/t_toy.md").read_text()
+    for picture, name in zip(pictures, ["t_toy.png", "t_toy_params.png"], strict=True):
+        assert np.array_equal(picture, imread(store.root / "plots" / name))
+    shutil.rmtree(store.root / "runs")
+    text, pictures = shown()
+    assert (text.count("missing 4/4"), len(pictures)) == (2, 1)
+    with pytest.raises(ValueError, match=r"nothing has been run in .*paper; try the profile quick"):
+        Results("paper", tmp_path)
 
 
 NAMES = ["=1+1", r"a_b & 5% | $x$ #\foo{}", "[*] ~^ <b> ×2", "NA"]

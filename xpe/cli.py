@@ -16,7 +16,6 @@ from xpe.settings import READOUTS
 if TYPE_CHECKING:
     from xpe.options import Options
     from xpe.plan import Item
-    from xpe.study import Study
 
 
 def run(names: Sequence[str], options: "Options") -> int:
@@ -81,16 +80,18 @@ def fetch(names: Sequence[str], options: "Options") -> int:
 def status(_: Sequence[str], options: "Options") -> int:
     """count the runs done, running, queued and failed, with each failure's cause and log"""
     from xpe.status import describe
+    from xpe.study import require_studies
 
-    print(describe(_saved(options), options.store))
+    print(describe(require_studies(options.store), options.store))
     return 0
 
 
 def report(_: Sequence[str], options: "Options") -> int:
     """rebuild tables, plots and REPORT.md from finished runs"""
     from xpe.report import write_report
+    from xpe.study import require_studies
 
-    _saved(options)
+    require_studies(options.store)
     options.store.prepare()
     print(write_report(options.store))
     return 0
@@ -112,17 +113,6 @@ def export(run_dir: Path, out_dir: Path) -> int:
     classes = write_adapter(run_dir, out_dir)
     print(f"Wrote {out_dir}. Load its base model with num_labels={len(classes)}; labels.json names the classes.")
     return 0
-
-
-def _saved(options: "Options") -> list["Study"]:
-    from xpe.study import load_studies
-
-    if studies := load_studies(options.store):
-        return studies
-    others = [name for name in PROFILES if (options.results / name / "studies").is_dir()]
-    raise UserError(
-        f"nothing has been run in {options.store.root}" + (f"; try --profile {others[0]}" if others else "")
-    )
 
 
 def _dry_run(todo: Sequence["Item"]) -> int:

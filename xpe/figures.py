@@ -1,13 +1,15 @@
-"""The one plotting style, and the two kinds of figure drawn in it."""
+"""The one plotting style, and the kinds of figure drawn in it."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, Formatter, LogLocator, NullFormatter, StrMethodFormatter
 
 STYLE: Any = {
     "font.size": 9,
@@ -19,9 +21,10 @@ STYLE: Any = {
     "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
     "text.parse_math": False,  # a name with two dollar signs stays text
 }
+MARKERS = "os^v"  # for each set of source languages
 
 
-def draw(plot: dict[str, Any], pdf: Path, png: Path, stamp: str) -> None:
+def draw(plot: dict[str, Any], png: Path | BinaryIO, pdf: Path | None = None, stamp: str = "") -> None:
     with matplotlib.rc_context(STYLE):
         panels = plot["series"] if plot["kind"] == "panels" else [plot]
         heights = [1.1 + 0.33 * len(each["series"]) if each["kind"] == "differences" else 3.2 for each in panels]
@@ -29,12 +32,13 @@ def draw(plot: dict[str, Any], pdf: Path, png: Path, stamp: str) -> None:
         for axes, each in zip(
             figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat, panels, strict=True
         ):
-            (_differences if each["kind"] == "differences" else _lines)(axes, each)
+            KINDS[each["kind"]](axes, each)
             axes.set_xlabel(each["x"])
             axes.set_title(each["title"], loc="left")
         figure.savefig(png, format="png", dpi=150, metadata={"Comment": stamp})
-        figure.set_layout_engine("none")  # the layout is settled; finding it is half the cost of a save
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        if pdf:
+            figure.set_layout_engine("none")  # the layout is settled; finding it is half the cost of a save
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
 
 
 def _differences(axes: Axes, plot: dict[str, Any]) -> None:
@@ -53,20 +57,50 @@ def _differences(axes: Axes, plot: dict[str, Any]) -> None:
     axes.figure.supxlabel("Lines: 95% intervals. Circles: seeds. Grey band: the margin of equivalence.", size=7)
 
 
-def _lines(axes: Axes, plot: dict[str, Any]) -> None:
-    handles = []
-    for _, colour, variant, x, y, *spread in plot["series"]:
-        marker = "os^v"[variant % 4] if plot["marked"] else ""
-        style = ["-", "--", ":", "-."][variant % 4] if len(x) > 1 else ""
-        handles += axes.plot(x, y, color=colour, marker=marker, markersize=4, linestyle=style, linewidth=1.2)
-        if spread:
-            axes.errorbar(x, y, spread[0], fmt="none", color=colour, linewidth=0.8, capsize=2)
-    if plot["marked"]:
-        axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        axes.set_xlim(low / 1.5, high * 1.5)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
-        axes.xaxis.set_major_formatter(EngFormatter(sep="") if high > 1000 else StrMethodFormatter("{x:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+def _curves(axes: Axes, plot: dict[str, Any], markers: str = "    ") -> None:
+    for colour, variant, _, x, y in plot["series"]:
+        style = ["-", "--", ":", "-."][variant % 4]
+        axes.plot(x, y, color=colour, marker=markers[variant % 4], markersize=4, linestyle=style, linewidth=1.2)
+    _label(axes, plot, axes.lines)
+
+
+def _rates(axes: Axes, plot: dict[str, Any]) -> None:
+    _curves(axes, plot, MARKERS)
+    _log_axis(axes, plot, StrMethodFormatter("{x:g}"))
+
+
+def _sizes(axes: Axes, plot: dict[str, Any]) -> None:
+    """Arms of about one size stand side by side, or they would hide each other."""
+    _log_axis(axes, plot, EngFormatter(sep=""))
+    low, high = axes.get_xlim()
+    step = (high / low) ** (1 / 70)
+    sizes, bars = [x for _, _, _, (x,), *_ in plot["series"]], []
+    for i, (colour, variant, _, (x,), y, spread) in enumerate(plot["series"]):
+        alike = [j for j, size in enumerate(sizes) if x / step < size < x * step]
+        at = x * step ** (alike.index(i) - (len(alike) - 1) / 2)
+        bars.append(axes.errorbar(at, y, spread, fmt=MARKERS[variant % 4], color=colour, markersize=4, linewidth=0.8))
+        if at != x:
+            axes.figure.supxlabel("Arms of one size are drawn side by side.", size=7)
+    _label(axes, plot, [bar[0] for bar in bars])
+
+
+def _log_axis(axes: Axes, plot: dict[str, Any], numbers: Formatter) -> None:
+    values = [x for _, _, _, xs, *_ in plot["series"] for x in xs]
+    low, high = min(values) / 2.3, max(values) * 2.3  # always takes in two ticks
+    axes.set(xscale="log", xlim=(low, high))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
+    axes.xaxis.set_major_formatter(numbers)
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _label(axes: Axes, plot: dict[str, Any], handles: Iterable[Artist]) -> None:
     axes.set_ylabel(plot["y"])
-    axes.legend(handles, [series[0] for series in plot["series"]], loc="upper left", bbox_to_anchor=(1, 1))
+    axes.legend(list(handles), [label for _, _, label, *_ in plot["series"]], loc="upper left", bbox_to_anchor=(1, 1))
+
+
+KINDS: dict[str, Callable[[Axes, dict[str, Any]], None]] = {
+    "differences": _differences,
+    "curves": _curves,
+    "rates": _rates,
+    "sizes": _sizes,
+}

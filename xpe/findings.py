@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xpe.compare import Comparison
-from xpe.settings import BASELINE, digest
+from xpe.settings import BASELINE
 from xpe.tables import interval, number
 
 UNITS = {"accuracy": "points", "nll": "nats", "early_loss": "nats of early loss"}
@@ -15,7 +15,11 @@ URGENCY = {"better": 1, "worse": 1, "inconclusive": 2, "equivalent": 3}  # a com
 
 
 def findings(comparisons: Sequence[Comparison]) -> pd.DataFrame:
-    return pd.DataFrame([row for each in comparisons for row in _claims(each, comparisons)])
+    rows = []
+    for each in comparisons:
+        control = _best_control(each, comparisons)
+        rows += [row | {"control": control} for row in _claims(each)]
+    return pd.DataFrame(rows)
 
 
 def readable(found: pd.DataFrame) -> pd.DataFrame:
@@ -43,7 +47,7 @@ def _to_settle(row: Any) -> str:
     return "the test set is too small" if np.isinf(row.seeds_needed) else f"{row.seeds_needed:,.0f} seeds"
 
 
-def _claims(comparison: Comparison, everything: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
+def _claims(comparison: Comparison) -> Iterator[dict[str, Any]]:
     """The row for a study's claim, and one for its second verdict if it has one."""
     study, experiment = comparison.study, comparison.study.experiment
     rows = pd.concat([comparison.table, comparison.effects]) if len(comparison.effects) else comparison.table
@@ -59,16 +63,19 @@ def _claims(comparison: Comparison, everything: Sequence[Comparison]) -> Iterato
                 "claim": experiment.claim,
                 "comparison": row["arm"] if pd.isna(row["reference"]) else f"{row['arm']} − {row['reference']}",
                 "among": len(candidates),
-                "control": _best_control(comparison, everything),
             }
 
 
 def _best_control(comparison: Comparison, everything: Sequence[Comparison]) -> str:
+    """The control that does best against the baseline, in the study's setting and on the group of its verdicts."""
+    (group, metric), study = comparison.primary, comparison.study
     for other in everything:
-        arms, metric = other.study.experiment.arms, other.primary[1]
-        rows = other.rows(*other.primary).dropna(subset="diff")
-        controls = [row for row in rows.itertuples() if arms[row.arm].control and arms[row.reference] == BASELINE]
-        if controls and digest(other.study.setting) == digest(comparison.study.setting):
-            row = (max if metric == "accuracy" else min)(controls, key=lambda row: row.diff)
-            return f"{row.arm}: {number(row.diff, metric, '+')} {interval(row)}, {row.verdict}"
+        experiment, arms = other.study.experiment, other.study.experiment.arms
+        names = [name for name, arm in arms.items() if arm.control and arms[experiment.reference(name)] == BASELINE]
+        if names and (other.study.setting, experiment.tune_on) == (study.setting, study.experiment.tune_on):
+            rows = other.rows(group, metric).dropna(subset="diff")
+            if controls := [row for row in rows.itertuples() if row.arm in names]:
+                row = (max if metric == "accuracy" else min)(controls, key=lambda row: row.diff)
+                effect = f"{row.arm}: {number(row.diff, metric, '+')} {interval(row)}"
+                return effect if pd.isna(row.verdict) else f"{effect}, {row.verdict}"
     return "not run"

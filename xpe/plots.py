@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpe.compare import MARGINS, Comparison
+from xpe.compare import MARGINS, Comparison, Result
 from xpe.files import replacing
 from xpe.settings import BASELINE, Arm, differences, digest
 from xpe.store import Store
 from xpe.tables import UNITS
 
 # Black, then Paul Tol's colour-blind-safe "muted" scheme.
-PALETTE = ["#000000", "#332288", "#117733", "#DDCC77", "#88CCEE", "#CC6677", "#44AA99", "#AA4499", "#999933", "#882255"]
+PALETTE = ["#000000", "#AA4499", "#117733", "#DDCC77", "#88CCEE", "#CC6677", "#44AA99", "#332288", "#999933", "#882255"]
 # An arm's colour is the sum of its differences' offsets, chosen so that no two arms of a built-in experiment meet.
 OFFSETS: dict[str, dict[Any, int]] = {
     "layernorm": {False: 5},
@@ -42,32 +42,37 @@ def colour(arm: Arm) -> str:
 
 def write_plots(comparison: Comparison, store: Store) -> list[Path]:
     """Returns the PNG files."""
+    name = comparison.study.name
+    return [png for suffix, plot in plots(comparison, store).items() for png in _save(plot, name + suffix, store)]
+
+
+def plots(comparison: Comparison, store: Store) -> dict[str, dict[str, Any]]:
+    """What each plot shows, by the suffix of its files. One with nothing to show has empty "series"."""
     study, (group, metric) = comparison.study, comparison.primary
     primary, score = comparison.rows(group, metric), f"{UNITS[metric]}, {group}"
-    by_rate, by_size = {}, {}
+    curves, by_rate, by_size = {}, {}, {}
     for row in primary.dropna(subset="mean").itertuples():
-        by_size[row.arm] = [row.params], [row.mean], [np.nan_to_num(row.sd)]
+        by_size[row.arm] = row.arm, [row.params], [row.mean], [np.nan_to_num(row.sd)]
+        # Arms train at their own rates, and a curve shows the rate at least as much as the arm.
+        if curve := _curve(comparison.results[row.arm]):
+            curves[row.arm] = f"{row.arm} (rate {row.lr:.2g})", *curve
         search = study.search(study.experiment.arms[row.arm])
         if len(search) > 1:
             scale = row.lr / comparison.results[row.arm].rate
             dev = [[(store.record(run) or {})["metrics"].get("dev", {}) for run in runs] for runs in search.values()]
             means = [np.mean([scores.get(metric, np.nan) for scores in seeds]) for seeds in dev]
-            by_rate[row.arm] = [rate * scale for rate in search], means
+            by_rate[row.arm] = row.arm, [rate * scale for rate in search], means
     counts = any(arm.control == "counts" for arm in study.experiment.arms.values())
     rate = "learning rate" + " (for the counts: pseudo-events)" * counts
-    # Arms train at their own rates, and a curve shows the rate at least as much as the arm.
-    at_rate = {row.arm: f"{row.arm} (rate {row.lr:.2g})" for row in primary.itertuples()}
-    plots = {
+    shown = {
         "": _differences(comparison, primary),
         "_early": _differences(comparison, comparison.rows("train", "early_loss")),
         "_effects": _differences(comparison, comparison.effects),
-        "_curves": _lines(comparison, _curves(comparison), "step", "training loss (nats), mean of seeds", at_rate),
-        "_rates": _lines(comparison, by_rate, rate, f"dev {UNITS[metric]}"),
-        "_params": _lines(comparison, by_size, "trained parameters", f"{score}\n± sd of seeds"),
+        "_curves": _by_arm(comparison, "curves", curves, "step", "training loss (nats), mean of seeds"),
+        "_rates": _by_arm(comparison, "rates", by_rate, rate, f"dev {UNITS[metric]}"),
+        "_params": _by_arm(comparison, "sizes", by_size, "trained parameters", f"{score}\n± sd of seeds"),
     }
-    return [
-        png for suffix, plot in plots.items() for png in _save(plot | {"title": study.name}, study.name + suffix, store)
-    ]
+    return {suffix: plot | {"title": study.name} for suffix, plot in shown.items()}
 
 
 def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
@@ -92,15 +97,13 @@ def _series(row: Any, label: str, colour: str) -> list[Any]:
     ]
 
 
-def _curves(comparison: Comparison) -> dict[str, tuple[list, list]]:
-    curves = {}
-    for name, result in comparison.results.items():
-        points = pd.DataFrame([point for record in result.records for point in record["curves"]["train"]])
-        if len(points) and not result.problem:
-            loss = points.groupby("step")["loss"].mean()
-            loss = loss.rolling(max(1, len(loss) // 15), center=True, min_periods=1).mean()
-            curves[name] = loss.index.tolist(), loss.tolist()
-    return curves
+def _curve(result: Result) -> tuple[list[int], list[float]] | None:
+    points = pd.DataFrame([point for record in result.records for point in record["curves"]["train"]])
+    if points.empty:
+        return None
+    loss = points.groupby("step")["loss"].mean()
+    loss = loss.rolling(max(1, len(loss) // 15), center=True, min_periods=1).mean()
+    return loss.index.tolist(), loss.tolist()
 
 
 def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
@@ -126,17 +129,12 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _lines(
-    comparison: Comparison, values: dict[str, Any], x: str, y: str, curve_labels: dict[str, str] | None = None
-) -> dict[str, Any]:
-    """Curves if they have `curve_labels`, and else marked points on a logarithmic axis."""
-    arms, labels = comparison.study.experiment.arms, curve_labels or {}
+def _by_arm(comparison: Comparison, kind: str, values: dict[str, Any], x: str, y: str) -> dict[str, Any]:
+    """`values` maps an arm to its label and its points."""
+    arms = comparison.study.experiment.arms
     sources = list(dict.fromkeys(arm.sources for arm in arms.values()))
-    series = [
-        [labels.get(name, name), colour(arms[name]), sources.index(arms[name].sources), *v]
-        for name, v in values.items()
-    ]
-    return {"kind": "lines", "series": series, "x": x, "y": y, "marked": not labels}
+    series = [[colour(arms[name]), sources.index(arms[name].sources), *v] for name, v in values.items()]
+    return {"kind": kind, "series": series, "x": x, "y": y}
 
 
 def _save(plot: dict[str, Any], stem: str, store: Store) -> list[Path]:
@@ -152,5 +150,5 @@ def _save(plot: dict[str, Any], stem: str, store: Store) -> list[Path]:
         from xpe.figures import draw
 
         with replacing([pdf, png]) as (pdf_scratch, png_scratch):
-            draw(plot, pdf_scratch, png_scratch, stamp)
+            draw(plot, png_scratch, pdf_scratch, stamp)
     return [png]

@@ -1,13 +1,17 @@
 """A results folder as frames, for notebooks. Like the report, it needs no model, no data and no torch."""
 
+import io
 from pathlib import Path
 
 import pandas as pd
 
 from xpe.compare import Comparison, compare
+from xpe.figures import draw
 from xpe.findings import findings, readable
+from xpe.plots import plots
 from xpe.store import Store
-from xpe.study import load_studies
+from xpe.study import require_studies
+from xpe.tables import tables
 
 GROUPS = ("source", "low_performing", "unseen", "seen")  # a language is shown in the first that holds it
 
@@ -15,7 +19,7 @@ GROUPS = ("source", "low_performing", "unseen", "seen")  # a language is shown i
 class Results:
     def __init__(self, profile: str = "small", folder: Path | str = "results") -> None:
         self.store = Store(Path(folder) / profile)
-        self.comparisons = [compare(study, self.store) for study in load_studies(self.store)]
+        self.comparisons = [compare(study, self.store) for study in require_studies(self.store)]
 
     def of(self, experiment: str, kind: str | None = None) -> list[Comparison]:
         """The tables whose name starts with `experiment`, such as "02", on one testbed or both."""
@@ -25,13 +29,20 @@ class Results:
     def findings(self, *experiments: str) -> pd.DataFrame:
         """The report's opening table, or its rows for some experiments."""
         rows = readable(findings(self.comparisons))
-        return rows[rows["table"].str.startswith(experiments)] if experiments and len(rows) else rows
+        return rows[rows["table"].str.startswith(experiments)] if experiments else rows
 
     def markdown(self, comparison: Comparison, suffix: str = "") -> str:
-        return (self.store.root / "tables" / f"{comparison.study.name}{suffix}.md").read_text("utf-8")
+        """A table as the report would show it now. `suffix` is that of its files."""
+        return tables(comparison)[suffix].markdown
 
-    def plot(self, comparison: Comparison, suffix: str = "") -> Path:
-        return self.store.root / "plots" / f"{comparison.study.name}{suffix}.png"
+    def plots(self, comparison: Comparison, *suffixes: str) -> list[bytes]:
+        """Plots as the report would draw them now, as PNG, without those that have nothing to show."""
+        gathered, images = plots(comparison, self.store), []
+        for plot in (gathered[suffix] for suffix in suffixes or [""]):
+            if plot["series"]:
+                draw(plot, png := io.BytesIO())
+                images.append(png.getvalue())
+        return images
 
     def runs(self, comparison: Comparison) -> pd.DataFrame:
         """Each arm's finished runs at any rate of its grid: arm, seed, rate, and dev, early and curve measures."""

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from xpe.data import sib200
+from xpe.errors import UserError
 from xpe.experiment import Experiment
 from xpe.files import write_json
 from xpe.settings import CLASSICAL, HEADS, Arm, Run, Setting, digest, read_shared
@@ -85,6 +86,13 @@ def register(study: Study, store: Store) -> Study:
 
 def load_studies(store: Store) -> list[Study]:
     return [study for path in sorted(store.root.glob("studies/*.json")) if (study := _read(store, path.stem))]
+
+
+def require_studies(store: Store) -> list[Study]:
+    if studies := load_studies(store):
+        return studies
+    others = sorted(path.parent.name for path in store.root.parent.glob("*/studies"))
+    raise UserError(f"nothing has been run in {store.root}" + (f"; try the profile {others[0]}" if others else ""))
 
 
 def _complete(study: Study, store: Store) -> bool:

@@ -1,5 +1,6 @@
 """A comparison as the tables that people read, with their notes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +19,41 @@ UNITS = {
 }
 
 
-def write_tables(comparison: Comparison, folder: Path) -> str:
-    """Write the study's table, its contrasts and its published layout, as far as it has them. Returns the Markdown."""
+@dataclass(frozen=True)
+class Table:
+    numbers: pd.DataFrame
+    shown: pd.DataFrame  # rounded text
+    notes: str
+
+    @property
+    def markdown(self) -> str:
+        return f"{to_markdown(self.shown)}\n\n{escape_markdown(self.notes)}\n"
+
+
+def tables(comparison: Comparison) -> dict[str, Table]:
+    """A study's published layout, table and contrasts, as far as it has them, by the suffix of their files."""
     experiment, table, effects = comparison.study.experiment, comparison.table, comparison.effects
-    parts = [("", table, display(table, "arm"), footnotes(comparison))]
-    if len(effects):
-        parts.append(("_effects", effects, display(effects, "effect"), _settling(effects)))
+    parts = {}
     if experiment.published:
-        parts.insert(0, ("_published", *beside_published(comparison), [experiment.note]))
-    pages = []
-    for suffix, frame, shown, remarks in parts:
-        stem, notes = comparison.study.name + suffix, " ".join(describe(comparison) + remarks)
-        pages.append(f"{to_markdown(shown)}\n\n{escape_markdown(notes)}\n")
-        frame = frame.drop(columns="points", errors="ignore").assign(precision=_precision(comparison))
-        write(folder / f"{stem}.csv", to_csv(frame))
+        parts["_published"] = *beside_published(comparison), [experiment.note]
+    parts[""] = table, display(table, "arm"), footnotes(comparison)
+    if len(effects):
+        parts["_effects"] = effects, display(effects, "effect"), _settling(effects)
+    return {
+        suffix: Table(numbers, shown, " ".join(describe(comparison) + remarks))
+        for suffix, (numbers, shown, remarks) in parts.items()
+    }
+
+
+def write_tables(comparison: Comparison, folder: Path) -> str:
+    """Returns the Markdown."""
+    claim, pages = f"Claim under test: {comparison.study.experiment.claim}", []
+    for suffix, table in tables(comparison).items():
+        stem, numbers = comparison.study.name + suffix, table.numbers.drop(columns="points", errors="ignore")
+        pages.append(table.markdown)
+        write(folder / f"{stem}.csv", to_csv(numbers.assign(precision=_precision(comparison))))
         write(folder / f"{stem}.md", pages[-1])
-        write(folder / f"{stem}.tex", to_latex(shown, f"Claim under test: {experiment.claim} {notes}", stem))
+        write(folder / f"{stem}.tex", to_latex(table.shown, f"{claim} {table.notes}", stem))
     return "\n".join(pages)
 
 
@@ -94,10 +114,11 @@ def describe(comparison: Comparison) -> list[str]:
     study, records = comparison.study, _records(comparison)
     task, backbone, recipe = study.setting.task, study.setting.backbone, study.setting.recipe
     readout = f", {recipe.readout} readout" if recipe.readout else ""
+    batch = f"{recipe.batch} texts" if task.kind == "text" else f"{recipe.batch} × {recipe.length} events"
     notes = [
         f"Test {UNITS[task.metric]} on {task.name}.",
         f"Backbone: {_backbone(comparison)}, {backbone.layers} layers{readout}.",
-        f"{recipe.steps:,} steps of {recipe.batch}; seeds: {study.seeds}.",
+        f"{recipe.steps:,} steps of {batch}; seeds: {study.seeds}.",
     ]
     if "+" in (precision := _precision(comparison)):
         notes.append(f"This table mixes precisions ({precision}).")
