@@ -59,6 +59,8 @@ def _attempt(cohort: Sequence[Item], trainer: Trainer, log: Path | None) -> None
         for item in cohort:
             logging.getLogger(__name__).info("Training %s (%s, seed %d)", item.run.id, item.label, item.run.seed)
             trainer.store.forget_failure(item.run)
+        if cohort[0].run.arm.control == "trees":
+            tqdm.write("Fitting boosted trees on the CPU. The time left does not count them.", file=sys.stderr)
         return trainer.train([item.run for item in cohort])
     except InterruptedError:
         raise
