@@ -9,15 +9,17 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, Formatter, LogLocator, NullFormatter, StrMethodFormatter
 
 STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # Times-like, as papers are, and far quicker to embed
+    "font.size": 10,
+    "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": 9,
     "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
     "text.parse_math": False,  # a name with two dollar signs stays text
 }
@@ -28,16 +30,16 @@ def draw(plot: dict[str, Any], png: Path | BinaryIO, pdf: Path | None = None, st
     with matplotlib.rc_context(STYLE):
         panels = plot["series"] if plot["kind"] == "panels" else [plot]
         heights = [1.1 + 0.33 * len(each["series"]) if each["kind"] == "differences" else 3.2 for each in panels]
-        figure = Figure((7, 0.2 + sum(heights)), layout="constrained")
+        figure = Figure((7, 0.2 + sum(heights)), dpi=150)
         for axes, each in zip(
             figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat, panels, strict=True
         ):
             KINDS[each["kind"]](axes, each)
             axes.set_xlabel(each["x"])
             axes.set_title(each["title"], loc="left")
-        figure.savefig(png, format="png", dpi=150, metadata={"Comment": stamp})
+        ConstrainedLayoutEngine().execute(figure)  # a figure that owns the engine is drawn twice for each save
+        figure.savefig(png, format="png", metadata={"Comment": stamp})
         if pdf:
-            figure.set_layout_engine("none")  # the layout is settled; finding it is half the cost of a save
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
 
 
@@ -48,13 +50,13 @@ def _differences(axes: Axes, plot: dict[str, Any]) -> None:
     for y, (label, colour, verdict, (diff, low, high), points) in enumerate(plot["series"]):
         labels.append(label)
         if np.isfinite(high - low):
-            axes.plot([low, high], [y, y], color=colour, linewidth=2)
+            axes.plot([low, high], [y, y], color=colour, linewidth=2, solid_capstyle="butt")
         axes.plot(diff, y, "D", color=colour, markersize=5)
         axes.plot(points, np.full(len(points), y + 0.27), "o", color=colour, markersize=3, markerfacecolor="none")
         axes.annotate(verdict, (1.02, y), xycoords=("axes fraction", "data"), va="center")
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.figure.supxlabel("Lines: 95% intervals. Circles: seeds. Grey band: the margin of equivalence.", size=7)
+    axes.figure.supxlabel("Lines: 95% intervals. Circles: seeds. Grey band: the margin of equivalence.", size=8)
 
 
 def _curves(axes: Axes, plot: dict[str, Any], markers: str = "    ") -> None:
@@ -80,7 +82,7 @@ def _sizes(axes: Axes, plot: dict[str, Any]) -> None:
         at = x * step ** (alike.index(i) - (len(alike) - 1) / 2)
         bars.append(axes.errorbar(at, y, spread, fmt=MARKERS[variant % 4], color=colour, markersize=4, linewidth=0.8))
         if at != x:
-            axes.figure.supxlabel("Arms of one size are drawn side by side.", size=7)
+            axes.figure.supxlabel("Arms of one size are drawn side by side.", size=8)
     _label(axes, plot, [bar[0] for bar in bars])
 
 

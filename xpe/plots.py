@@ -79,8 +79,10 @@ def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
     """Every claim's headline comparison, in a panel for each task."""
     panels = []
     for (task, metric), rows in found[found["group"] != "train"].groupby(["task", "metric"], sort=False):
+        names = [table.rpartition(f"_{task}")[0].replace("_", " ") for table in rows["table"]]
         series = [
-            _series(row, f"{row.table.partition('_')[0]}  {row.comparison}", PALETTE[0]) for row in rows.itertuples()
+            _series(row, f"{name}: {row.comparison}", PALETTE[0])
+            for name, row in zip(names, rows.itertuples(), strict=True)
         ]
         x = f"difference in {UNITS[metric]}; {'higher' if metric == 'accuracy' else 'lower'} is better"
         panels.append({"kind": "differences", "series": series, "x": x, "margin": MARGINS[metric], "title": task})
