@@ -10,7 +10,8 @@ EXPERIMENT = Experiment(
     task="sib200",
     paper_recipe=True,
     tune_on="supervised_target",
-    note="Each run is then tuned for a quarter as many steps on each target language, and scored on that language.",
+    note="Each run is then tuned for a quarter as many steps on each target language, and scored on that language, "
+    "which has become its source.",
 )
 
 if __name__ == "__main__":

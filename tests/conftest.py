@@ -1,7 +1,11 @@
 """Tiny random backbones in folders, and a small invented table in the place of Birmingham's."""
 
 import http.server
+import os
+import re
+import shutil
 import string
+import subprocess
 import threading
 from dataclasses import replace
 
@@ -166,3 +170,16 @@ def options_of(*words):
 
 def tables(results, profile="quick"):
     return {path.name: path.read_text() for path in sorted((results / profile / "tables").iterdir())}
+
+
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
+
+
+def typeset(folder, scratch):
+    """Compile a folder's tables on a conference's page. Returns LaTeX's complaints about those that do not fit."""
+    inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.tex")))
+    page = r"\documentclass{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
+    (scratch / "paper.tex").write_text(rf"{page}\begin{{document}}{inputs}\end{{document}}")
+    environment = os.environ | {"TEXINPUTS": f"{folder}:"}
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=scratch, env=environment, input=b"", check=True)
+    return re.findall("Overfull .hbox.*|Float too large.*", (scratch / "paper.log").read_text("latin-1"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from conftest import options_of
+from conftest import needs_latex, options_of, typeset
 from nbclient import NotebookClient
 
 from xpe import hub
@@ -60,13 +60,13 @@ def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, inve
     with monkeypatch.context() as patch:
         patch.setattr(tasks, "_load", lambda name: (load(name)[0], contents[name]))
         patch.setattr(hub, "identify", lambda name, *a, **k: replace(identify(name, *a, **k), revision=revisions[name]))
-        whole = studies_for([f"0{i}" for i in range(1, 10)], options_of("--profile", "small"))
-    planned = [replace(study, seeds=min(study.seeds, saved[study.name].seeds)) for study in whole]
+        planned = studies_for([f"0{i}" for i in range(1, 10)], options_of("--profile", "small"))
     assert {s.name: (s.experiment, digest(s.setting), s.seeds) for s in planned} == {
         s.name: (s.experiment, digest(s.setting), s.seeds) for s in saved.values()
     }
-    assert all(item.finished(store) for item in plan(planned, store))
-    assert {path.parent.name for path in SMALL.glob("runs/*/run.json")} <= {item.run.id for item in plan(whole, store)}
+    items = plan(planned, store)
+    assert all(item.finished(store) for item in items)
+    assert {path.parent.name for path in SMALL.glob("runs/*/run.json")} == {item.run.id for item in items}
 
 
 @pytest.mark.parametrize("name", ["sib200", "birmingham"])
@@ -88,17 +88,19 @@ def test_the_readme_shows_the_reports_findings():
     assert shown[2:] == found[["task", "comparison", "effect", "95% interval", "verdict"]].to_numpy().tolist()
     assert len(found) == 18
     assert all(f"{each.study.seeds} seeds" in section for each in results.comparisons)
+    report = (SMALL / "REPORT.md").read_text()
+    assert all(interval in report for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
+@needs_latex
 def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
-    inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(SMALL.glob("tables/*.tex")))
-    page = r"\documentclass{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
-    paper = rf"{page}\begin{{document}}{inputs}\end{{document}}"
-    (tmp_path / "paper.tex").write_text(paper)
-    environment = os.environ | {"TEXINPUTS": f"{SMALL / 'tables'}:"}
-    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, env=environment, input=b"", check=True)
-    assert not re.findall("Overfull .hbox|Float too large", (tmp_path / "paper.log").read_text("latin-1"))
+    assert not typeset(SMALL / "tables", tmp_path)
+
+
+def test_the_supervised_table_names_the_languages_that_it_tuned_on():
+    (table,) = Results("small", ROOT / "results").of("08")
+    tuned = {record["settings"]["arm"]["sources"] for record in table.results["XPE"].records}
+    assert set(re.findall(r"[a-z]{3}_[A-Z][a-z]{3}", (SMALL / "tables/08_supervised_sib200.md").read_text())) == tuned
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -3,12 +3,12 @@
 import io
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import needs_latex, typeset
 from matplotlib.image import imread
 
 from xpe import BASELINE, Arm, Experiment
@@ -110,6 +110,10 @@ def test_results_follow_the_records_and_not_the_last_report(tmp_path):
     assert text == (store.root / "tables/t_toy.md").read_text()
     for picture, name in zip(pictures, ["t_toy.png", "t_toy_params.png"], strict=True):
         assert np.array_equal(picture, imread(store.root / "plots" / name))
+    results = Results("quick", tmp_path)
+    (table,) = results.of("t")
+    there, back = table.table.iloc[1], results.against(table, "other").table.iloc[0]
+    assert [back["diff"], back["low"], back["high"]] == pytest.approx([-there["diff"], -there["high"], -there["low"]])
     shutil.rmtree(store.root / "runs")
     text, pictures = shown()
     assert (text.count("missing 4/4"), len(pictures)) == (2, 1)
@@ -137,12 +141,24 @@ def test_names_stay_text_in_csv_and_markdown(odd_names):
     assert all([("text", name)] in cells for name in NAMES)
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
-def test_the_latex_compiles(odd_names):
-    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t_toy}\end{document}"
-    (odd_names / "paper.tex").write_text(paper)
-    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=odd_names, stdin=subprocess.DEVNULL, check=True)
+@needs_latex
+def test_the_latex_compiles(odd_names, tmp_path):
+    typeset(odd_names, tmp_path)
     assert r"a\_b \& 5\% \textbar{} \$x\$" in (odd_names / "t_toy.tex").read_text()
+
+
+@needs_latex
+def test_the_papers_table_has_each_source_and_target_and_fits_a_page(tmp_path):
+    def score(run):
+        return np.full(40, {"enarzho": 10, None: 20, "xlmr_seen": 30}[run.arm.sources] + run.arm.ratio)
+
+    groups = dict.fromkeys(("low_performing", "source", "seen", "all"), score)
+    report(tmp_path, load_experiment("07")[1].on("text", "paper"), score, seeds=2, **groups)
+    table = pd.read_csv(tmp_path / "tables/t_toy_published.csv").set_index(["source", "target"])
+    assert len(table) == 3 * 4
+    assert table.loc[("joshi5", "low_performing")].tolist() == [20, 20.3, 20.7, 21, 36.0, 36.8, 37.3, 39.1, "fp32"]
+    assert table.loc[("xlmr_seen", "low_performing")].dropna().tolist() == [30, 30.3, 30.7, 31, 39.1, 41.9, "fp32"]
+    assert not typeset(tmp_path / "tables", tmp_path)
 
 
 @pytest.mark.parametrize("script", sorted(BUILT_IN.glob("0*.py")), ids=lambda path: path.stem)

@@ -59,7 +59,7 @@ def to_latex(shown: pd.DataFrame, caption: str, label: str) -> str:
     spans, names = _spanned(columns)
     align = "".join("l" if name in ("arm", "effect", "verdict", "source → target") else "r" for name in names)
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}[htbp]", r"\centering\scriptsize"]
-    gap = 9 if any(spans) else 3  # a heading that is wider than its columns would stretch the last one alone
+    gap = 8 if any(spans) else 3  # a heading that is wider than its columns would stretch the last one alone
     lines += [rf"\setlength{{\tabcolsep}}{{{gap}pt}}", rf"\caption{{{_latex(caption)}}}"]
     lines += [rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label)}}}", r"\smallskip"]
     lines += [rf"\begin{{tabular}}{{@{{}}{align}@{{}}}}", r"\toprule", *_spans(spans), _line(names)]

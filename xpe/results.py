@@ -1,6 +1,7 @@
 """A results folder as frames, for notebooks. Like the report, it needs no model, no data and no torch."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +26,12 @@ class Results:
         """The tables whose name starts with `experiment`, such as "02", on one testbed or both."""
         named = [each for each in self.comparisons if each.study.name.startswith(experiment)]
         return [each for each in named if kind in (None, each.study.setting.task.kind)]
+
+    def against(self, comparison: Comparison, reference: str) -> Comparison:
+        """The same runs, with every arm compared with `reference`."""
+        experiment = comparison.study.experiment
+        experiment = replace(experiment, references=dict.fromkeys(experiment.arms, reference))
+        return compare(replace(comparison.study, experiment=experiment), self.store)
 
     def findings(self, *experiments: str) -> pd.DataFrame:
         """The report's opening table, or its rows for some experiments."""

@@ -45,19 +45,24 @@ class Study:
             ranks[rate] = [sum(column) for column in zip(*each, strict=True)]
         return min(ranks, key=ranks.__getitem__)
 
+    @property
+    def tuned_on(self) -> list[str]:
+        """The languages of `tune_on` that are among the task's targets."""
+        group, sample = self.experiment.tune_on, self.setting.task.languages
+        return [each for each in sib200.members(group) if not sample or each in sample] if group else []
+
     def tuned(self, parent: Run) -> list[Run]:
-        """The paper's supervised phase: `parent`, trained further on each language of `tune_on`."""
+        """The paper's supervised phase: `parent`, trained further on each language of `tuned_on`."""
         if self.experiment.tune_on is None:
             return []
-        recipe, sample = parent.recipe, parent.task.languages
+        recipe = parent.recipe
         recipe = replace(recipe, steps=max(1, recipe.steps // 4), warmup=0.05, patience=recipe.patience and 30)
         arm = parent.arm
         if arm.bridge in HEADS:
             arm = replace(arm, dropout=0.0)
         return [
             replace(parent, arm=replace(arm, sources=language), recipe=recipe, parent=parent.id)
-            for language in sib200.members(self.experiment.tune_on)
-            if not sample or language in sample
+            for language in self.tuned_on
         ]
 
 

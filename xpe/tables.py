@@ -38,9 +38,9 @@ def tables(comparison: Comparison) -> dict[str, Table]:
         parts["_published"] = *beside_published(comparison), [experiment.note]
     parts[""] = table, display(table, "arm"), footnotes(comparison)
     if len(effects):
-        parts["_effects"] = effects, display(effects, "effect"), _settling(effects)
+        parts["_effects"] = effects, display(effects, "effect"), [*_settling(effects), experiment.note]
     return {
-        suffix: Table(numbers, shown, " ".join(describe(comparison) + remarks))
+        suffix: Table(numbers, shown, " ".join(describe(comparison) + remarks).strip())
         for suffix, (numbers, shown, remarks) in parts.items()
     }
 
@@ -123,7 +123,7 @@ def describe(comparison: Comparison) -> list[str]:
     if "+" in (precision := _precision(comparison)):
         notes.append(f"This table mixes precisions ({precision}).")
     if task.languages:
-        notes.append(f"Target languages are a fixed sample: {', '.join(task.languages)}.")
+        notes.append(f"Target languages are a fixed sample: {', '.join(study.tuned_on or task.languages)}.")
     if task.left_out:
         notes.append(f"Rows left out: {task.left_out}.")
     if truncated := max((record["truncated"] for record in records), default=0):
@@ -144,7 +144,7 @@ def footnotes(comparison: Comparison) -> list[str]:
         notes.append("The rate of the counts is their number of pseudo-events.")
         notes += ["A label is never an input, so here the counts are the prior."] * bool(labelled)
     notes += _settling(table)
-    return [*notes, experiment.note] if experiment.note else notes
+    return [*notes, experiment.note]
 
 
 def _settling(frame: pd.DataFrame) -> list[str]:
