@@ -1,6 +1,5 @@
 """From a file's cells to a task's frame. Built-in tasks, task files and `xpe predict` all come through here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,20 +30,20 @@ class Layout:
     def clean(self, cells: pd.DataFrame, origin: object) -> pd.DataFrame:
         """The frame's columns, for every row of `cells`. A missing value is "", NaN or NaT."""
         with explained(f"cannot use {origin}"):
-            return pd.DataFrame({name: self._cleaner(name)(cells[header]) for name, header in self.headers.items()})
+            return pd.DataFrame({name: self._clean(name, cells[header]) for name, header in self.headers.items()})
 
     def spellings(self, name: str, cells: pd.DataFrame) -> dict[str, str]:
         """How each clean value of a column is most often written."""
         written = values.texts(cells[self.headers[name]])
         commonest_last = written.value_counts().sort_index().sort_values(kind="stable").index.to_series()
-        return dict(zip(self._cleaner(name)(commonest_last), commonest_last, strict=True))
+        return dict(zip(self._clean(name, commonest_last), commonest_last, strict=True))
 
-    def _cleaner(self, name: str) -> Callable[[pd.Series], pd.Series]:
+    def _clean(self, name: str, column: pd.Series) -> pd.Series:
         if name in self.numeric:
-            return lambda column: values.numbers(column, self.decimal)
+            return values.numbers(column, self.decimal)
         if name == "time":
-            return lambda column: values.times(column, self.date_order)
-        return {"text": values.texts, "entity": values.ids, "label": values.labels}.get(name, values.categories)
+            return values.times(column, self.date_order)
+        return {"text": values.texts, "entity": values.ids, "label": values.labels}.get(name, values.categories)(column)
 
 
 def in_order(events: pd.DataFrame) -> pd.DataFrame:
