@@ -33,14 +33,14 @@ class Table:
 def tables(comparison: Comparison) -> dict[str, Table]:
     """A study's published layout, table and contrasts, as far as it has them, by the suffix of their files."""
     experiment, table, effects = comparison.study.experiment, comparison.table, comparison.effects
-    parts = {}
+    about, parts = describe(comparison), {}
     if experiment.published:
         parts["_published"] = *beside_published(comparison), [experiment.note]
     parts[""] = table, display(table, "arm"), footnotes(comparison)
     if len(effects):
         parts["_effects"] = effects, display(effects, "effect"), [*_settling(effects), experiment.note]
     return {
-        suffix: Table(numbers, shown, " ".join(describe(comparison) + remarks).strip())
+        suffix: Table(numbers, shown, " ".join(about + remarks).strip())
         for suffix, (numbers, shown, remarks) in parts.items()
     }
 
