@@ -8,6 +8,7 @@ import string
 import subprocess
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,7 @@ from xpe.settings import Run
 from xpe.store import Store
 from xpe.train import Trainer
 
+ROOT = Path(__file__).parents[1]
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 64}
 SIZES["initializer_range"] = 0.1  # large enough for positions to affect each other clearly
 CONFIGS = {

@@ -1,13 +1,14 @@
 """The benchmark runs with no download. Its times are not judged here."""
 
 import json
-from pathlib import Path
+
+from conftest import ROOT
 
 TWO = {"num_key_value_heads": 2}
 
 
 def test_the_benchmark_covers_both_testbeds_and_ends_with_its_ratios(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import speed
     import workloads
 

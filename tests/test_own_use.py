@@ -16,13 +16,13 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from conftest import ROOT
 from sklearn.metrics import average_precision_score, log_loss
 from test_task_files import EXAMPLES, example, task_file
 
 from xpe.data import tasks
 from xpe.records import load_learner
 
-ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("fresh_tasks")
 
 

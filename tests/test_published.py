@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from conftest import needs_latex, options_of, typeset
+from conftest import ROOT, needs_latex, options_of, typeset
 from nbclient import NotebookClient
 
 from xpe import hub
@@ -23,7 +23,6 @@ from xpe.settings import digest
 from xpe.store import Store
 from xpe.study import load_studies
 
-ROOT = Path(__file__).parents[1]
 SMALL = ROOT / "results" / "small"
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
 

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import tables
+from conftest import ROOT, tables
 
 from xpe.jobs import Job, ask, largest_array
 
-ROOT = Path(__file__).parents[1]
 CONF = Path(os.environ.get("SLURM_CONF", "/nonexistent"))
 pytestmark = [
     pytest.mark.xdist_group("slurm"),  # one after another, since each waits for an empty queue

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import tables
+from conftest import ROOT, tables
 
 from xpe import PAPER_METHODS
 from xpe.cli import parser
@@ -20,8 +20,6 @@ from xpe.cohort import Cohort
 from xpe.profiles import MINILM
 from xpe.records import load_learner
 from xpe.train import Trainer
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture

@@ -4,18 +4,18 @@ import csv
 import json
 import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import ROOT
 
 from xpe.controls import tree_features
 from xpe.data import cleaning, reading, tasks, values
 from xpe.data.encode import encode_events, fit_events
 from xpe.errors import UserError
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 pytestmark = pytest.mark.usefixtures("fresh_tasks")
 
 
