@@ -21,7 +21,6 @@ from sklearn.metrics import average_precision_score, log_loss
 from test_task_files import EXAMPLES, example, task_file
 
 from xpe.data import tasks
-from xpe.records import load_learner
 
 pytestmark = pytest.mark.usefixtures("fresh_tasks")
 
@@ -177,12 +176,6 @@ def test_a_bridge_that_cannot_work_is_refused(xpe, backbones, tmp_path, bridge, 
     )
     status, _, err = xpe("run", script, "--task", EXAMPLES / "fraud.toml", "--backbone", backbones["llama"])
     assert (status, len(err.splitlines()), cause in err) == (2, 1, True)
-
-
-@pytest.mark.parametrize("name", ["text", "transactions"])
-def test_weights_of_format_1_open(name):
-    learner, fitted = load_learner(ROOT / "tests" / "data" / "format1" / name)
-    assert (learner.run.task.kind, learner.readout.out_features) == (name, len(fitted["names"]))
 
 
 def test_the_commands_of_the_guide_run(backbones, tmp_path):

@@ -1,0 +1,44 @@
+"""What the first release wrote still opens, whole. tests/data/format1/README.md says how it was made."""
+
+import io
+import shutil
+
+import pandas as pd
+import pytest
+from conftest import ROOT
+
+from xpe.records import load_learner
+
+FORMAT_1 = ROOT / "tests" / "data" / "format1"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch, fresh_tasks):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "results" / "small"
+
+
+@pytest.mark.parametrize("expected", sorted(FORMAT_1.glob("predictions/*.csv")), ids=lambda path: path.stem)
+def test_stored_weights_give_the_predictions_that_they_gave(xpe, stored, expected):
+    task, run_id = expected.stem.split("_")
+    status, out, _ = xpe("predict", stored / "runs" / run_id, f"new_{task}.csv", "--precision", "fp32")
+    assert status == 0
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(out)), pd.read_csv(expected), atol=1e-5)
+
+
+def test_stored_studies_keep_every_row_and_number(xpe, stored):
+    shutil.rmtree(stored / "tables")
+    assert xpe("status", "--profile", "small")[1] == "16 done, 0 running, 0 queued, 0 failed\n"
+    assert xpe("report", "--profile", "small")[0] == 0
+    for name in ("bridges_cards.csv", "bridges_messages.csv"):
+        before, after = (pd.read_csv(folder / "tables" / name) for folder in (FORMAT_1 / "results/small", stored))
+        for table in (before, after):
+            table[["low", "high"]] = table[["low", "high"]].clip(-100, 100)
+        pd.testing.assert_frame_equal(after[before.columns], before, check_dtype=False)
+
+
+@pytest.mark.parametrize("name", ["text", "transactions"])
+def test_weights_open_without_their_results_folder(name):
+    learner, fitted = load_learner(FORMAT_1 / name)
+    assert (learner.run.task.kind, learner.readout.out_features) == (name, len(fitted["names"]))
