@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from conftest import CONFIGS, CPU, cohort_of
+from conftest import CONFIGS, CPU, SIZES, cohort_of
 
 from xpe import BASELINE, PAPER_METHODS, Arm, hub
 from xpe.backbone import load_backbone, load_tokenizer
@@ -89,6 +89,21 @@ def test_a_checkpoint_with_missing_weights_is_refused(backbones, tmp_path):
     safetensors.torch.save_file(weights, file)
     with pytest.raises(UserError, match=r"lacks encoder\.layer\.0"):
         load_backbone(hub.identify(str(file.parent)), CPU)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.ConvBertConfig(**SIZES, embedding_size=32),
+        transformers.MobileBertConfig(**SIZES, embedding_size=16, intra_bottleneck_size=16),
+    ],
+    ids=lambda config: config.model_type,
+)
+def test_a_model_whose_real_positions_read_padding_is_refused(tmp_path, config, precision):
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="read the padding"):
+        load_backbone(hub.identify(str(tmp_path)), replace(CPU, precision=precision))
 
 
 def test_text_is_cut_to_fit_the_position_table_and_counted(make_run):

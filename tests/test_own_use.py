@@ -81,6 +81,16 @@ def test_predicting_the_test_cards_gives_the_recorded_score(train, predict, tmp_
     assert predict(folder, odd)["p_1"].notna().tolist() == [True, True, False, True]
 
 
+def test_predict_follows_a_task_file_that_was_corrected(train, predict, tmp_path):
+    keys, frame = example("fraud")
+    frame = frame[frame["date"].str[8:10] <= "12"]
+    slashes = frame.assign(date=pd.to_datetime(frame["date"]).dt.strftime("%d/%m/%Y %H:%M"))
+    folder, _ = train(task_file(tmp_path, keys, slashes, date_order="mdy"), "llama")
+    assert not predict(folder, slashes).equals(predict(folder, frame))
+    task_file(tmp_path, keys, date_order="dmy")
+    assert predict(folder, slashes).equals(predict(folder, frame))
+
+
 def test_each_row_predicts_its_cards_next_event(train, predict, tmp_path):
     keys, frame = example("fraud")
     folder, record = train(task := task_file(tmp_path, keys, frame, label=None, next="category"), "llama")

@@ -13,6 +13,7 @@ from conftest import ROOT
 from xpe.controls import tree_features
 from xpe.data import cleaning, reading, tasks, values
 from xpe.data.encode import encode_events, fit_events
+from xpe.data.times import times
 from xpe.errors import UserError
 
 EXAMPLES = ROOT / "examples"
@@ -141,15 +142,43 @@ def test_amounts(cells, expected):
         (["13/01/2024", "01/13/2024"], "is not a date"),
         (["2024-02-30"], "is not a date"),
         (["2024-01-01 10:00+01:00", "2024-01-01 10:00"], "row 1: .* is not a date"),
-        (["3"], "is not a date"),
+        (["3"], "is not a date .* set time_format"),
+        (["202403010836", "202404101223"], 'ambiguous; set time_format = "unix" or time_format = "%Y%m%d%H%M"'),
+        (["2403010836", "2404101223"], "ambiguous; set time_format"),
+        (["2024030108", "2024041012"], "ambiguous; set time_format"),
+        (["030124", "040124"], "ambiguous; set time_format"),
+        (["30124", "40124"], "ambiguous; set time_format"),
+        (["24061", "24100"], "ambiguous; set time_format"),
+        (["960301", "960410"], ["1996-03-01", "1996-04-10"]),
+        (["20240301083600", "20240410122359"], ["2024-03-01 08:36", "2024-04-10 12:23:59"]),
+        (["31012024", "1022024"], ["2024-01-31", "2024-02-01"]),
+        (["45322", "45323", "45400"], ["2024-01-31", "2024-02-01", "2024-04-18"]),
+        (["1709282160", "1712751783"], ["2024-03-01 08:36", "2024-04-10 12:23:03"]),
+        (["1709282160500"], ["2024-03-01 08:36:00.5"]),
     ],
 )
 def test_times(cells, expected):
     if isinstance(expected, str):
         with pytest.raises(UserError, match=expected):
-            values.times(pd.Series(cells))
+            times(pd.Series(cells))
     else:
-        np.testing.assert_array_equal(values.times(pd.Series(cells)), pd.to_datetime(expected, format="ISO8601"))
+        np.testing.assert_array_equal(times(pd.Series(cells)), pd.to_datetime(expected, format="ISO8601"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "time_format", "expected"),
+    [
+        ("202403010836", "%Y%m%d%H%M", "2024-03-01 08:36"),
+        ("202403010836", "unix", "1976-05-31 15:03:30.836"),
+        ("30124", "%d%m%y", "2024-01-03"),
+        ("30124", "spreadsheet", "1982-06-22"),
+        ("1 mar 2024 at 08h36 +0100", "%d %b %Y at %Hh%M %z", "2024-03-01 07:36"),
+    ],
+)
+def test_a_time_format_settles_it(cell, time_format, expected):
+    assert times(pd.Series([cell]), time_format=time_format)[0] == pd.Timestamp(expected)
+    with pytest.raises(UserError, match="row 1: '2024131' does not fit"):
+        times(pd.Series([cell, "2024131"]), time_format=time_format)
 
 
 def test_the_task_file_settles_what_is_ambiguous(tmp_path):
@@ -177,6 +206,22 @@ def test_a_tsv_may_hold_bare_quotes(tmp_path):
     assert reading.read_columns(path, ["a", "b"], "utf-8", 9)["a"].tolist() == ['"No," she said', '"open', "shut"]
 
 
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("order", [["text", "label"], ["label", "text"]])
+def test_two_stray_quotes_swallow_no_rows(tmp_path, separator, order):
+    frame = pd.DataFrame({"text": [f"line {i}" for i in range(12)], "label": ["odd", "even"] * 6})[order]
+    frame.loc[2, "text"], frame.loc[8, "text"] = '"quoted at first', 'a screen of 12"'
+    (path := tmp_path / "t.txt").write_text(text(frame, sep=separator, quoting=csv.QUOTE_NONE, quotechar="'"))
+    if separator == "\t":
+        assert reading.read_columns(path, order, "utf-8", 99).to_numpy().tolist() == frame.to_numpy().tolist()
+    else:
+        with pytest.raises(UserError, match="stray quote in row 4, which makes one row of 7"):
+            reading.read_columns(path, order, "utf-8", 99)
+    frame.loc[3, "text"], frame.loc[4, "text"] = "Hello,\nthanks", "Hello\nthanks, bye"
+    path.write_text(text(frame, sep=separator))
+    assert reading.read_columns(path, order, "utf-8", 99).to_numpy().tolist() == frame.to_numpy().tolist()
+
+
 def test_rows_left_out_are_counted_and_a_missing_amount_is_kept(tmp_path):
     keys, frame = example("fraud")
     frame.loc[:1, "date"], frame.loc[2, "is_fraud"], frame.loc[3:40, "amount"] = "", "NA", ""
@@ -191,7 +236,7 @@ def test_rows_left_out_are_counted_and_a_missing_amount_is_kept(tmp_path):
 def test_a_sorted_text_file_is_stratified_with_copies_together(tmp_path):
     keys, frame = example("messages")
     copies = frame[::5].assign(body=frame["body"][::5].str.upper() + " ")
-    table = load(tmp_path, keys, pd.concat([frame, copies]).sort_values("topic")).frame
+    table = load(tmp_path, keys, pd.concat([frame, copies]).sort_values("topic"), id=False).frame
     assert (table["unit"].nunique(), len(table)) == (len(frame), len(frame) + len(copies))
     assert (table.groupby("unit")["split"].nunique() == 1).all()
     sizes = table.groupby(["label", "language", "split"])["unit"].nunique().unstack()

@@ -27,6 +27,7 @@ class Backbone:
         self.hardware, self.dropout = hardware, dropout
         self.embed = model.get_input_embeddings()
         self.causal, self.width, self.out_width = self._probe()
+        self._check_padding()
         self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
         if first_only:
             kernels.keep_first_position(model)
@@ -66,6 +67,16 @@ class Backbone:
             raise UserError("it computes something else from embeddings than from token ids")
         (influence,) = torch.autograd.grad(hidden[0, 1, 0], vectors)  # on the second position
         return not influence[0, 2:].any(), vectors.shape[2], hidden.shape[2]
+
+    @torch.enable_grad()
+    def _check_padding(self) -> None:
+        """A mask hides padding from attention, but not from a convolution or a pooling over positions."""
+        ids = torch.arange(5, 13, device=self.hardware.device)[None]
+        vectors, lengths = self.embed(ids).requires_grad_(), torch.tensor([5], device=ids.device)
+        padded, alone = self._forward(vectors, lengths)[:, :5], self._forward(vectors[:, :5], lengths)
+        (influence,) = torch.autograd.grad(padded[0, :, 0].sum(), vectors)
+        if influence[0, 5:].any() or (padded - alone).norm() > 5e-2 * alone.norm():
+            raise UserError("its real positions read the padding, so a row's result would depend on its batch")
 
 
 def whole_config(spec: Pretrained) -> Any:

@@ -154,6 +154,7 @@ def parser() -> argparse.ArgumentParser:
         if command is predict:
             add("file", type=Path, metavar="FILE", help="a table with the task's input columns")
             add("--date-order", choices=("dmy", "mdy", "ymd"), help="if FILE differs from the task file in this")
+            add("--time-format", metavar="FORMAT", help="likewise")
             add("--decimal", choices=(".", ","), metavar="MARK", help="likewise")
             add("--encoding", help="likewise")
         add("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N. On SLURM, auto asks for a GPU")

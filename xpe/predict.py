@@ -10,6 +10,7 @@ import pandas as pd
 
 from xpe import hub
 from xpe.backbone import load_tokenizer
+from xpe.data import taskfile
 from xpe.data.cleaning import Layout, in_order
 from xpe.data.encode import Data, encode_events, encode_texts
 from xpe.data.tables import Events, Texts
@@ -22,13 +23,14 @@ from xpe.settings import Run
 
 
 def predictions(
-    run_dir: Path, file: Path, device: str = "auto", precision: str = "auto", **spelling: str | None
+    run_dir: Path, file: Path, device: str = "auto", precision: str = "auto", **spelling: Any
 ) -> pd.DataFrame:
     """For each row of `file`, in its order: its number, the likeliest class, and each class's probability."""
     learner, fitted = load_learner(run_dir)
-    run, layout = learner.run, Layout(**fitted["layout"] | {key: value for key, value in spelling.items() if value})
-    inputs = {name: header for name, header in layout.headers.items() if name not in ("label", "language", "split")}
-    layout = replace(layout, headers=inputs)
+    run = learner.run
+    layout = replace(_layout(run, fitted), **{key: value for key, value in spelling.items() if value})
+    if spelling.get("date_order") and not spelling.get("time_format"):
+        layout = replace(layout, time_format=None)
     frame = layout.clean(layout.cells(file), file).assign(split="test")
     rows, data = (_texts if run.task.kind == "text" else _events)(run, frame, fitted)
     hub.check_unchanged(run.backbone)
@@ -42,6 +44,20 @@ def predictions(
     result = pd.DataFrame(np.exp(log_p, dtype=float), rows, [f"p_{name}" for name in fitted["names"]])
     result.insert(0, "prediction", np.array(fitted["names"])[log_p.argmax(axis=1)])
     return result.reindex(frame.index).rename_axis("row").reset_index()
+
+
+def _layout(run: Run, fitted: dict[str, Any]) -> Layout:
+    """The run's input columns, spelt as its task file says now, or as it said then if the file is gone."""
+    trained = Layout(**fitted["layout"])
+    inputs = {
+        name: header for name, header in trained.headers.items() if name not in ("label", "language", "split", "id")
+    }
+    if not (run.task.path and Path(run.task.path).exists()):
+        return replace(trained, headers=inputs)
+    current = replace(taskfile.read(Path(run.task.path)).layout, headers=trained.headers, numeric=trained.numeric)
+    if current != trained:
+        print(f"{run.task.path} spells its values otherwise than when this run was trained on it.", file=sys.stderr)
+    return replace(current, headers=inputs)
 
 
 def _texts(run: Run, frame: pd.DataFrame, _: dict[str, Any]) -> tuple[pd.Index, Data]:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_array
 
 from xpe.data import values
 from xpe.data.reading import read_columns
+from xpe.data.times import times
 from xpe.errors import explained
 
 MOST_TEXTS, MOST_EVENTS = 1_000_000, 5_000_000
@@ -22,6 +24,7 @@ class Layout:
     decimal: str | None = None
     date_order: str | None = None
     encoding: str = "utf-8-sig"
+    time_format: str | None = None
 
     def cells(self, path: Path) -> pd.DataFrame:
         most = MOST_TEXTS if "text" in self.headers else MOST_EVENTS
@@ -42,19 +45,23 @@ class Layout:
         if name in self.numeric:
             return values.numbers(column, self.decimal)
         if name == "time":
-            return values.times(column, self.date_order)
+            return times(column, self.date_order, self.time_format)
         return {"text": values.texts, "entity": values.ids, "label": values.labels}.get(name, values.categories)(column)
 
 
 def in_order(events: pd.DataFrame) -> pd.DataFrame:
-    """Each entity's events by time, with ties in a fixed shuffle that depends on nothing but the tied events.
+    """Each entity's events by time, with ties in a shuffle of their own for each entity and time.
 
-    Files are often sorted within a day by the very field to predict, so their own order would leak.
+    Files are often sorted within a day by the very field to predict, so their own order would leak. Ties are first
+    sorted by content, which undoes the file's order. A shuffle that any two groups of ties shared would leak that sort.
     """
-    inputs = [name for name in events if name not in ("label", "split")]
-    tied = events[events.duplicated(["entity", "time"], keep=False)].sort_values(inputs, kind="stable")
-    nth = tied.groupby(["entity", "time"]).cumcount()
-    noise = np.random.RandomState(0).random_sample(1_000_003)
-    tie = pd.Series(noise[(tied["time"].astype("datetime64[s]").astype("int64") + nth) % len(noise)], tied.index)
+    content = [name for name in events if name not in ("label", "split")]
+    if "label" in events:
+        content.append("label")  # last, so that rows without it come in the same order
+    tied = events[events.duplicated(["entity", "time"], keep=False)].sort_values(content, kind="stable")
+    draw = hash_array(tied["entity"].to_numpy(object))
+    draw = hash_array(draw ^ tied["time"].to_numpy("datetime64[us]").view(np.uint64))
+    draw = hash_array(draw + tied.groupby(["entity", "time"]).cumcount().to_numpy(np.uint64))
+    tie = pd.Series(draw, tied.index).reindex(events.index, fill_value=0)
     ordered = events.assign(tie=tie).sort_values(["entity", "time", "tie"]).drop(columns="tie")
     return ordered.astype({"time": "datetime64[s]"})

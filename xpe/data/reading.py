@@ -2,7 +2,11 @@
 
 import csv
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import chain, islice
 from pathlib import Path
@@ -14,28 +18,58 @@ from xpe.errors import UserError, explained
 
 MOST_BYTES, MOST_WORKBOOK_BYTES = 10**9, 10**8
 ABOVE_HEADER = 50  # rows of titles and notes that may come first
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+FORMS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab"), "delimited"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "json lines"),
+}
 Rows = Iterator[Sequence[Any]]
 
 
 def read_columns(path: Path, names: Sequence[str], encoding: str, most: int) -> pd.DataFrame:
     """The columns `names`, without empty rows. The index is the row's number in the file, from 1."""
-    suffix = path.suffix.lower()
+    with _opened(path) as form:
+        if form == "parquet":
+            return _parquet(path, names, most)
+        if form == "json lines":
+            return _gather(_json_lines(path, names, encoding), names, most)
+        if form == "workbook":
+            return _gather(_find_header(_sheets(path), names).cells(names), names, most)
+        return _delimited(path, names, encoding, most)
+
+
+def other_columns(path: Path, names: Sequence[str], encoding: str) -> list[str]:
+    """The headers beside `names`, as far as each can be asked for by name."""
+    with _opened(path) as form:
+        if form == "parquet":
+            from pyarrow.parquet import read_schema
+
+            header = read_schema(path).names
+        elif form == "json lines":
+            with path.open(encoding=encoding) as file:
+                header = list(json.loads(next(line for line in file if line.strip())))
+        else:
+            candidates = _sheets(path) if form == "workbook" else _separators(path, encoding)
+            header = _find_header(candidates, names).header
+    uses = Counter(map(heading, [*header, *names]))
+    return [cell for cell in header if isinstance(cell, str) and heading(cell) and uses[heading(cell)] == 1]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[str]:
+    """Gives the file's form, and explains whatever goes wrong in reading it."""
+    form = FORMS.get(path.suffix.lower())
     with explained(f"cannot read {path}"):
-        if path.stat().st_size > (limit := MOST_WORKBOOK_BYTES if suffix in WORKBOOKS else MOST_BYTES):
+        limit = MOST_WORKBOOK_BYTES if form == "workbook" else MOST_BYTES
+        if path.stat().st_size > limit:
             raise UserError(f"it is over the limit of {limit // 10**6:,} MB")
+        if form is None:
+            raise UserError("its name must end in .csv, .tsv, .txt, .xlsx, .xls, .ods, .parquet or .jsonl")
         try:
-            if suffix in (".parquet", ".pq"):
-                return _parquet(path, names, most)
-            if suffix in (".jsonl", ".ndjson"):
-                return _gather(_json_lines(path, names, encoding), names, most)
-            if suffix in WORKBOOKS:
-                return _gather(_below_header(_sheets(path), names)[1], names, most)
-            if suffix in (".csv", ".tsv", ".txt", ".tab"):
-                return _delimited(path, names, encoding, most)
+            yield form
         except UnicodeError as error:
             raise UserError(f"it is not {error.encoding} text: save it as UTF-8, or set encoding") from error  # type: ignore[attr-defined]
-        raise UserError("its name must end in .csv, .tsv, .txt, .xlsx, .xls, .ods, .parquet or .jsonl")
 
 
 def heading(cell: Any) -> str:
@@ -58,12 +92,35 @@ def _places(header: Sequence[Any], names: Sequence[str]) -> list[int]:
     return places
 
 
-def _below_header(candidates: dict[str, Rows], names: Sequence[str]) -> tuple[str, Iterator[tuple[int, list[Any]]]]:
-    """Of several sheets or separators, the one with a row most like `names`, and its numbered rows below that one."""
-    wanted, tops = (
-        list(map(heading, names)),
-        {key: list(islice(rows, ABOVE_HEADER)) for key, rows in candidates.items()},
-    )
+@dataclass(frozen=True)
+class _Grid:
+    """A sheet, or a text file split at one separator, from its header on."""
+
+    key: str  # the separator, or "sheet 'name'"
+    header: Sequence[Any]
+    rows: Iterator[tuple[int, Sequence[Any]]]  # with their numbers in the file
+
+    @property
+    def width(self) -> int:
+        return max(i for i, cell in enumerate(self.header) if cell != "") + 1
+
+    def cells(self, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
+        places, width, sheet = _places(self.header, names), self.width, self.key.startswith("sheet")
+        for number, row in self.rows:
+            if len(row) > width and not sheet and "".join(row[width:]).strip():
+                raise UserError(
+                    f"row {number} has more cells than the header; a cell that holds {self.key!r} needs quotes"
+                )
+            empty = not "".join(map(str, row)).strip(" \t\xa0-=") if width > 1 else not row
+            if not empty and row != self.header:  # files joined end to end repeat their header
+                row = row if len(row) >= width else [*row, *[""] * width]
+                yield number, [row[i] for i in places]
+
+
+def _find_header(candidates: dict[str, Rows], names: Sequence[str]) -> _Grid:
+    """Of several sheets or separators, the one with a row most like `names`."""
+    wanted = list(map(heading, names))
+    tops = {key: list(islice(rows, ABOVE_HEADER)) for key, rows in candidates.items()}
 
     def likeness(row: Sequence[Any]) -> tuple[int, int]:
         cells = [heading(cell)[:100] for cell in row]
@@ -73,23 +130,10 @@ def _below_header(candidates: dict[str, Rows], names: Sequence[str]) -> tuple[st
     if not scores:
         raise UserError("it is empty")
     key, at = max(scores, key=scores.__getitem__)
-    header = tops[key][at]
-    places = _places(header, names)
     fitting = {other for other, i in scores if scores[other, i][0] == len(names) and other.startswith("sheet")}
     if len(fitting) > 1:
         raise UserError(f"{' and '.join(sorted(fitting))} both have these columns; keep one table in the file")
-    width = max(i for i, cell in enumerate(header) if cell != "") + 1
-
-    def rows() -> Iterator[tuple[int, list[Any]]]:
-        for number, row in enumerate(chain(tops[key][at + 1 :], candidates[key]), at + 2):
-            if len(row) > width and not fitting and "".join(row[width:]).strip():
-                raise UserError(f"row {number} has more cells than the header; a cell that holds {key!r} needs quotes")
-            empty = not "".join(map(str, row)).strip(" \t\xa0-=") if width > 1 else not row
-            if not empty and row != header:  # files joined end to end repeat their header
-                row = row if len(row) >= width else [*row, *[""] * width]
-                yield number, [row[i] for i in places]
-
-    return key, rows()
+    return _Grid(key, tops[key][at], enumerate(chain(tops[key][at + 1 :], candidates[key]), at + 2))
 
 
 def _gather(rows: Iterable[tuple[int, list[Any]]], names: Sequence[str], most: int) -> pd.DataFrame:
@@ -110,25 +154,61 @@ def _check_size(rows: int, most: int) -> None:
         raise UserError(f"it is over the limit of {most:,} rows" if rows else "it has no rows")
 
 
-def _delimited(path: Path, names: Sequence[str], encoding: str, most: int) -> pd.DataFrame:
+def _split(path: Path, encoding: str, separator: str, **dialect: Any) -> Rows:
     csv.field_size_limit(MOST_BYTES)
+    with path.open(encoding=encoding, newline="") as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect)
+        try:
+            yield from reader
+        except csv.Error as error:
+            raise csv.Error(f"a stray or unclosed quote, at or before line {reader.line_num}") from error
 
-    def rows(separator: str, **dialect: Any) -> Rows:
-        with path.open(encoding=encoding, newline="") as file:
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect)
-            try:
-                yield from reader
-            except csv.Error as error:
-                raise csv.Error(f"a stray or unclosed quote, at or before line {reader.line_num}") from error
 
-    separator, _ = _below_header({each: rows(each) for each in ",;\t|"}, names)
+def _separators(path: Path, encoding: str) -> dict[str, Rows]:
+    return {separator: _split(path, encoding, separator) for separator in ",;\t|"}
+
+
+def _delimited(path: Path, names: Sequence[str], encoding: str, most: int) -> pd.DataFrame:
+    separator = _find_header(_separators(path, encoding), names).key
     try:
-        return _gather(_below_header({separator: rows(separator, strict=True)}, names)[1], names, most)
+        return _quoted(_find_header({separator: _split(path, encoding, separator, strict=True)}, names), names, most)
     except csv.Error as error:
         if separator != "\t":
             raise UserError(f"it has {error}") from error
     # Most programs write TSV without quoting, so there a quote is just a character.
-    return _gather(_below_header({separator: rows(separator, quoting=csv.QUOTE_NONE)}, names)[1], names, most)
+    grid = _find_header({separator: _split(path, encoding, separator, quoting=csv.QUOTE_NONE)}, names)
+    return _gather(grid.cells(names), names, most)
+
+
+def _quoted(grid: _Grid, names: Sequence[str], most: int) -> pd.DataFrame:
+    """Two stray quotes make one cell of all the rows between them, and leave a valid file.
+
+    Such a cell falls into lines that each have a cell for every column. A text with commas can do that by chance, so
+    unless the separator is a tab, each line must also have a value that its column has elsewhere.
+    """
+    suspects: dict[int, list[list[str]]] = {}  # a row's number → its lines' cells
+    width, separator = grid.width, grid.key
+
+    def watched() -> Iterator[tuple[int, Sequence[str]]]:
+        for number, row in grid.rows:
+            whole = separator.join(row)
+            if "\n" in whole or "\r" in whole or (separator == "\t" and len(row) < width):
+                lines = [line.split(separator) for line in re.split("[\r\n]+", whole) if line.strip()]
+                if lines and all(width <= len(line) <= len(grid.header) for line in lines):
+                    suspects[number] = lines
+            yield number, row
+
+    frame = _gather(replace(grid, rows=watched()).cells(names), names, most)
+    if suspects:
+        others = frame.drop(list(suspects), errors="ignore")
+        known = {
+            place: set(others[name]) - {""} for name, place in zip(names, _places(grid.header, names), strict=True)
+        }
+        for number, lines in suspects.items():
+            familiar = all(any(line[place] in values for place, values in known.items()) for line in lines)
+            if separator == "\t" or (familiar and len(lines) > 1):
+                raise csv.Error(f"a stray quote in row {number}, which makes one row of {len(lines)}")
+    return frame
 
 
 def _sheets(path: Path) -> dict[str, Rows]:

@@ -1,7 +1,5 @@
 """Train, dev and test for a user's table, and the checks that there is something to learn and to score."""
 
-import hashlib
-
 import pandas as pd
 
 from xpe.data import values
@@ -14,10 +12,8 @@ NAMES |= dict.fromkeys(("VALIDATION", "VALID", "VAL", "DEVELOPMENT"), "dev")
 
 
 def split_texts(frame: pd.DataFrame, sources: list[str], headers: dict[str, str]) -> pd.DataFrame:
-    """Copies of a text are one unit. If the file puts them in several splits, only the latest split keeps them."""
+    """If the file puts a unit's rows in several splits, only the latest split keeps them."""
     frame = frame.sort_values(["text", "language", "label"])
-    units = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in values.categories(frame["text"]).tolist()]
-    frame = frame.assign(unit=units)
     trained = frame["language"].isin(sources)
     frame["split"] = _assign(frame, frame["unit"], frame["label"] + "\0" + frame["language"], trained, headers)
     rank = frame["split"].map(SPLITS.index)

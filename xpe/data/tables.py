@@ -12,9 +12,10 @@ from platformdirs import user_cache_path
 from xpe.data.cleaning import Layout
 from xpe.errors import check_choice
 from xpe.files import replacing
-from xpe.settings import METHOD, digest
+from xpe.settings import digest
 
 SPLITS = ("train", "dev", "test")
+CACHE_VERSION = 2  # Raise it when a change to the code changes what a task's files are read as.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +66,7 @@ def data_dir() -> Path:
 
 def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     """`read()`, kept as Parquet for as long as `files` stay as they are."""
-    stamp = digest([METHOD, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files)])
+    stamp = digest([CACHE_VERSION, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files)])
     path = data_dir() / "tables" / f"{name}-{stamp}.parquet"
     if not path.exists():
         with replacing([path]) as (scratch,):

@@ -1,24 +1,28 @@
 """A user's own task: a TOML file that names a table and its columns. docs/own-data.md describes its keys."""
 
 import tomllib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
-from xpe.data import values
+from xpe.data import translations, values
 from xpe.data.cleaning import Layout, in_order
-from xpe.data.reading import heading
+from xpe.data.reading import heading, other_columns
 from xpe.data.splits import split_events, split_texts
 from xpe.data.tables import Events, Texts, data_dir
+from xpe.data.times import DATE_ORDERS, check_time_format
 from xpe.errors import UserError, check_choice, explained
 from xpe.files import replacing
 from xpe.settings import digest
 
 KEYS = {  # those that a kind needs, and those that it may have
-    "text": (("text", "label"), ("language", "sources")),
-    "transactions": (("entity", "time"), ("categorical", "numeric", "next", "label", "decimal", "date_order")),
+    "text": (("text", "label"), ("language", "sources", "id")),
+    "transactions": (
+        ("entity", "time"),
+        ("categorical", "numeric", "next", "label", "decimal", "date_order", "time_format"),
+    ),
 }
 ROLES = ("entity", "time", "text", "language", "label", "split")  # a row without one of these is left out
 SHARED_KEYS = ("kind", "path", "hub", "subset", "split", "encoding")
@@ -36,6 +40,7 @@ class TaskFile:
     text: str | None = None
     language: str | None = None
     sources: list[str] = field(default_factory=list)
+    id: str | Literal[False] | None = None
     entity: str | None = None
     time: str | None = None
     categorical: list[str] = field(default_factory=list)
@@ -43,6 +48,7 @@ class TaskFile:
     next: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    time_format: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.path) == bool(self.hub) or (self.subset and not self.hub):
@@ -52,7 +58,9 @@ class TaskFile:
         if self.sources and not self.language:
             raise UserError("sources needs a language column")
         check_choice("decimal", self.decimal or ".", values.DECIMALS)
-        check_choice("date_order", self.date_order or "dmy", values.DATE_ORDERS)
+        check_choice("date_order", self.date_order or "dmy", DATE_ORDERS)
+        if self.time_format:
+            check_time_format(self.time_format)
         inputs = filter(None, [self.text, self.entity, self.time, *self.categorical, *self.numeric])
         if self.label and heading(self.label) in map(heading, inputs):
             raise UserError(f"the label {self.label!r} is also an input, which would give the answer away")
@@ -66,16 +74,22 @@ class TaskFile:
     @property
     def layout(self) -> Layout:
         numeric = {f"numeric {heading(name)}": name for name in self.numeric}
-        headers = {role: name for role in ROLES if (name := getattr(self, role))} | self.coded | numeric
-        return Layout(headers, list(numeric), self.decimal, self.date_order, self.encoding)
+        headers = {role: name for role in (*ROLES, "id") if (name := getattr(self, role))} | self.coded | numeric
+        return Layout(headers, list(numeric), self.decimal, self.date_order, self.encoding, self.time_format)
+
+
+def read(path: Path) -> TaskFile:
+    with explained(f"cannot use the task file {path}"):
+        return _parse(tomllib.loads(path.read_text("utf-8-sig")))
 
 
 def load(path: Path) -> Texts | Events:
-    with explained(f"cannot use the task file {path}"):
-        task = _parse(tomllib.loads(path.read_text("utf-8-sig")))
+    task = read(path)
     file, layout = path.parent / Path(task.path).expanduser() if task.path else _download(task), task.layout
     cells, origin = layout.cells(file), task.hub or file
     frame = layout.clean(cells, origin)
+    if task.kind == "text":
+        frame["unit"] = _units(task, frame, file)
     left_out = {}
     for name, header in layout.headers.items():
         missing = frame[name].isna() | (frame[name] == "")
@@ -97,9 +111,22 @@ def load(path: Path) -> Texts | Events:
             frame["language"] = "all"
         sources = _sources(task.sources, sorted(frame["language"].unique()))
         kept = split_texts(frame, sources, layout.headers).reset_index(drop=True)
-    left_out["whose text is also in a later split"] = len(frame) - len(kept)
+    left_out["whose text or its translation is also in a later split"] = len(frame) - len(kept)
     unseen = sorted(set(kept.loc[kept["split"] == "test", "language"]) - set(sources))
     return Texts(kept, {"source": sources}, {"unseen": unseen}, layout=layout, spellings=spellings, left_out=left_out)
+
+
+def _units(task: TaskFile, frame: pd.DataFrame, file: Path) -> pd.Series:
+    undeclared = (
+        task.id is None and "language" in frame and frame.loc[frame["language"] != "", "language"].nunique() > 1
+    )
+    if undeclared and (names := other_columns(file, list(task.layout.headers.values()), task.encoding)):
+        # The task's own columns come too, so that the same header and rows are found.
+        others = replace(task.layout, headers=task.layout.headers | {f"other {name}": name for name in names})
+        cells = others.cells(file)
+        with explained(f"cannot use {task.hub or file}"):
+            translations.refuse_unnamed_id(frame, cells[names])
+    return translations.units(frame, by_position=undeclared)
 
 
 def _parse(written: dict[str, Any]) -> TaskFile:
@@ -107,6 +134,8 @@ def _parse(written: dict[str, Any]) -> TaskFile:
     lists = [each.name for each in fields(TaskFile) if each.default_factory is list]
     for key, value in settings.items():
         check_choice("a key", key, [each.name for each in fields(TaskFile)])
+        if key == "id" and value is False:
+            continue
         items = value if key in lists and isinstance(value, list) else [value]
         if not all(isinstance(item, str) and item.strip() for item in items):
             raise UserError(f"{key} must be {'a list of names' if key in lists else 'a name'} in quotes, not {value!r}")

@@ -1,4 +1,4 @@
-"""Cells become text, categories, numbers and times. A column that could be read in two ways is refused.
+"""Cells become text, categories and numbers. A column that could be read in two ways is refused.
 
 Each function takes a column that has its header as its name and row numbers as its index.
 """
@@ -17,9 +17,6 @@ MISSING = ["", "-", "NA", "N/A", "#N/A", "NAN", "NAT", "NULL", "NONE"]  # in num
 TRUTH = dict.fromkeys(("1", "TRUE", "YES"), "1") | dict.fromkeys(("0", "FALSE", "NO"), "0")
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪₫₴₦]|[A-Z]{3}"
 DECIMALS = {".": ",", ",": "."}  # decimal mark → the mark between thousands
-PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
-DATE_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?(Z|UTC|GMT)? ?(?:([+-])(\d\d):?(\d\d)?)?"
 
 
 def refuse(column: pd.Series, wrong: Any, cause: str) -> NoReturn:
@@ -64,7 +61,7 @@ def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
     result = pd.to_numeric(column[typed], errors="coerce").astype(float).reindex(column.index)
     if (wrong := typed & column.notna() & ~np.isfinite(result)).any():
         refuse(column, wrong, "is not a finite number")
-    text = _plain(column[~typed]).str.replace("[ '\u2019]", "", regex=True)
+    text = plain(column[~typed]).str.replace("[ '\u2019]", "", regex=True)
     text, written = text[text != ""], column.loc[text.index[text != ""]]
     bare = text.str.replace(CURRENCY, "", regex=True)
     if len(marks := text[bare != text].str.extract(f"({CURRENCY})")[0].drop_duplicates()) > 1:
@@ -79,28 +76,7 @@ def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
         digits = bare.where(fits & bare.str.contains(r"^\D*\d") & ~bare.str.contains(r"^\D*E")).str.replace(mark, "")
         read = digits.str.replace(point, ".").astype(float)
         readings[f'decimal = "{point}"'] = read.where(np.isfinite(read))
-    return result.fillna(_settle(written, readings, "a number"))
-
-
-def times(column: pd.Series, order: str | None = None) -> pd.Series:
-    """Dates and times, in UTC where they name a zone. Missing ones are NaT."""
-    if column.dtype.kind == "M":
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[us]")
-    text = _plain(column)
-    text, written = text[text != ""], column[text != ""]
-    counted = text.str.fullmatch(r"\d+([.,]\d+)?")
-    dates = text[~counted].str.replace(r"[T ,]+\d\d?:\d\d.*", "", regex=True)
-    clocks = _clocks(text[~counted].str.replace(r"^.*?([T ,]+(\d\d?:\d\d.*))?$", r"\2", regex=True))
-    codes, distinct = dates.factorize()
-    words = distinct.str.replace(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(\d)(ST|ND|RD|TH)", r"\2", regex=True)
-    words = words.str.replace(r"[ ./,-]+", " ", regex=True).str.strip().to_series()
-    readings, known = {}, _counted(text[counted].str.replace(",", ".").astype(float))
-    for name in [order] if order else DATE_ORDERS:
-        days = pd.Series(pd.NaT, words.index, "datetime64[us]")
-        for form in (*PLAIN_DATES, *DATE_ORDERS[name]):
-            days = days.fillna(pd.to_datetime(words, format=form, errors="coerce"))
-        readings[f'date_order = "{name}"'] = pd.concat([clocks + days.to_numpy()[codes], known]).reindex(text.index)
-    return _settle(written, readings, "a date").reindex(column.index).astype("datetime64[us]")
+    return result.fillna(settle(written, readings, "a number"))
 
 
 def _each(column: pd.Series, clean: Callable[[str], str]) -> pd.Series:
@@ -119,14 +95,14 @@ def _as_text(cell: Any) -> str:
     return str(cell)
 
 
-def _plain(column: pd.Series) -> pd.Series:
+def plain(column: pd.Series) -> pd.Series:
     """Upper-case text, with "" for a missing value. Nearly every amount and time is distinct, so this is vectorised."""
     text = column.fillna("") if column.dtype == "str" else _each(column, str)
     text = text.str.normalize("NFKC").str.upper().str.replace(r"\s+", " ", regex=True).str.strip()
     return text.str.replace("[−–]", "-", regex=True).mask(text.isin(MISSING), "")
 
 
-def _settle(column: pd.Series, readings: dict[str, pd.Series], what: str) -> pd.Series:
+def settle(column: pd.Series, readings: dict[str, pd.Series], what: str) -> pd.Series:
     """The one reading that fits every cell. `readings` are keyed by the task file's line that would choose them."""
     complete = {choice: read for choice, read in readings.items() if read.notna().all()}
     if not complete:
@@ -137,27 +113,3 @@ def _settle(column: pd.Series, readings: dict[str, pd.Series], what: str) -> pd.
         if not other.equals(first):
             refuse(column, other != first, f"is ambiguous; set {' or '.join(complete)}")
     return first
-
-
-def _clocks(text: pd.Series) -> pd.Series:
-    """Time since midnight UTC; NaT where it cannot be read."""
-    codes, distinct = text.mask(text == "", "0:00").factorize()
-    parts = distinct.str.extract(f"^{CLOCK}$")
-    hour, minute, second, _, _, _, ahead, minutes_ahead = (pd.to_numeric(parts[i], errors="coerce") for i in parts)
-    hour = hour.where(parts[3].isna(), hour % 12 + 12 * (parts[3] == "PM")).where((hour < 24) & (minute < 60))
-    zone = np.where(parts[5] == "-", -60, 60) * (60 * ahead.fillna(0) + minutes_ahead.fillna(0))
-    seconds = 3600 * hour + 60 * minute + second.fillna(0) - zone
-    if zone.any():  # then a time without a zone could be in any
-        seconds = seconds.where(parts[4].notna() | parts[5].notna())
-    return pd.Series(pd.to_timedelta((1e6 * seconds).round().to_numpy()[codes], "us"), text.index)
-
-
-def _counted(value: pd.Series) -> pd.Series:
-    """20240131, a spreadsheet's day number, or seconds or milliseconds since 1970: their ranges do not overlap."""
-    seconds = np.select(
-        [value.between(2e4, 8e4), value.between(1e8, 5e9), value.between(1e11, 5e12)],
-        [((value - 25569) * 86400).round(), value, value / 1000],
-        np.nan,
-    )
-    compact = pd.to_datetime(value[value.between(19e6, 21e6)].astype(int).astype(str), format="%Y%m%d", errors="coerce")
-    return pd.Series(pd.to_datetime((1e6 * seconds).round(), unit="us"), value.index).fillna(compact)
