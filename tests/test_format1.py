@@ -35,10 +35,21 @@ def test_stored_studies_keep_every_row_and_number(xpe, stored):
         before, after = (pd.read_csv(folder / "tables" / name) for folder in (FORMAT_1 / "results/small", stored))
         for table in (before, after):
             table[["low", "high"]] = table[["low", "high"]].clip(-100, 100)
-        pd.testing.assert_frame_equal(after[before.columns], before, check_dtype=False)
+        kept = before.columns.drop("seeds_needed")  # advice, which follows today's rules
+        pd.testing.assert_frame_equal(after[kept], before[kept], check_dtype=False)
 
 
 @pytest.mark.parametrize("name", ["text", "transactions"])
 def test_weights_open_without_their_results_folder(name):
     learner, fitted = load_learner(FORMAT_1 / name)
     assert (learner.run.task.kind, learner.readout.out_features) == (name, len(fitted["names"]))
+
+
+def test_a_stored_study_keeps_the_rule_that_chose_its_rates_and_gains_the_cross_check(xpe, stored):
+    before = pd.read_csv(stored / "tables/bridges_messages.csv")
+    options = ["--profile", "small", "--backbone", "encoder", "--seeds", 2, "--steps", 20, "--precision", "fp32"]
+    assert xpe("run", "bridges.py", "--task", "messages.toml", *options)[1].count("Training 2 runs") == 1
+    after = pd.read_csv(stored / "tables/bridges_messages.csv")
+    assert after[["mean", "lr"]].equals(before[["mean", "lr"]])
+    assert pd.read_csv(stored / "tables/bridges_messages_matched.csv")["diff"].notna().tolist() == [True, True]
+    assert len(list(stored.glob("studies/*"))) == 2

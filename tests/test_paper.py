@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -56,7 +57,9 @@ def test_parameter_counts_and_optimiser_groups(runs, method, soft):
         (round(group["peak_lr"], 9), group["weight_decay"]): sum(p.numel() for p in group["params"])
         for group in optimiser.param_groups
     }
-    assert sizes == {(5e-5, 0.01): total - soft * 1024} | ({(5e-3, 0): soft * 1024} if soft else {})
+    biases = 1024 + 7 + (256 + 256 + 1024) * (soft < 20)
+    own_rate = {(5e-3, 0): TABLE} if method == "SPT" else {}
+    assert sizes == {(5e-5, 0.01): total - biases - sum(own_rate.values()), (5e-5, 0): biases} | own_rate
 
 
 def test_the_bridges_dropout_is_drawn_for_each_example_and_is_off_when_supervised(runs):
@@ -82,3 +85,15 @@ def test_the_schedule_and_the_stopping_rule(runs, name, steps, warmup, patience)
         progress.step += 50
         member.judge({"accuracy": 90 if progress.step == 200 else 80, "nll": 1 - 0.5 * (progress.step == best_loss)}, 7)
     assert (progress.step, progress.best["step"]) == (best_loss + 50 * patience, 200)
+
+
+def test_the_early_stop_forgets_the_first_halfs_best_loss(runs):
+    """The loss is lowest early on, and falls again all through the second half: the authors' code runs to the end."""
+    run = runs[0]["XPE, joshi5"]
+    for recipe, last in ((run.recipe, 24_000), (replace(run.recipe, forget_first_half=False), 14_938)):
+        learner = Learner(replace(run, recipe=recipe), {"classes": range(7)}, 8, 8)
+        member = Member(learner, build_optimiser(recipe, learner.parameter_groups())[0])
+        while (progress := member.progress).status == "training":
+            progress.step = min(progress.step + 154, recipe.steps)
+            member.judge({"accuracy": 80, "nll": 0.1 if progress.step == 1540 else 1 - progress.step / 1e5}, 7)
+        assert progress.step == last

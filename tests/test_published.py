@@ -14,6 +14,7 @@ from conftest import ROOT, needs_latex, options_of, typeset
 from nbclient import NotebookClient
 
 from xpe import hub
+from xpe.catalogue import load_studies
 from xpe.data import tasks
 from xpe.data.tables import data_dir
 from xpe.options import studies_for
@@ -21,7 +22,6 @@ from xpe.plan import plan
 from xpe.results import Results
 from xpe.settings import digest
 from xpe.store import Store
-from xpe.study import load_studies
 
 SMALL = ROOT / "results" / "small"
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
@@ -98,7 +98,7 @@ def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
 
 def test_the_supervised_table_names_the_languages_that_it_tuned_on():
     (table,) = Results("small", ROOT / "results").of("08")
-    tuned = {record["settings"]["arm"]["sources"] for record in table.results["XPE"].records}
+    tuned = {record["settings"]["arm"]["sources"] for record in table.outcomes["XPE"].records}
     assert set(re.findall(r"[a-z]{3}_[A-Z][a-z]{3}", (SMALL / "tables/08_supervised_sib200.md").read_text())) == tuned
 
 

@@ -12,22 +12,23 @@ from conftest import needs_latex, typeset
 from matplotlib.image import imread
 
 from xpe import BASELINE, Arm, Experiment
+from xpe.catalogue import SUFFIXES, register
 from xpe.files import read_json, write_json
 from xpe.plan import plan
 from xpe.plots import colour
 from xpe.report import write_report
 from xpe.results import Results
-from xpe.scripts import BUILT_IN, load_experiment
+from xpe.scripts import BUILT_IN, load_script
 from xpe.settings import Pretrained, Recipe, Run, Setting, Task
 from xpe.stats import paired_difference
 from xpe.store import Store
-from xpe.study import Study, register
+from xpe.study import Study
 
 SETTING = Setting(Task("toy", "text", "x"), Pretrained("a_model", "r", 2), Recipe(10, 4, 8, 1), (1e-3,), method=1)
 WEIGHTS = np.arange(1, 41)
 
 
-def report(folder, experiment, score, seeds=4, **other_groups):
+def report(folder, experiment, score, seeds=4, constant=None, **other_groups):
     store, groups = Store(folder), {"unseen": score} | other_groups
     study = register(Study("t_toy", experiment, SETTING, seeds), store)
     for run in (item.run for item in plan([study], store)):
@@ -35,6 +36,8 @@ def report(folder, experiment, score, seeds=4, **other_groups):
         record["metrics"] = {"test": {group: {"accuracy": 0} for group in groups}, "dev": {"accuracy": 0, "nll": 0}}
         record["curves"] = {"train": [{"step": 1, "loss": 1.0}]}
         scores = {f"{group}/accuracy": scored(run) for group, scored in groups.items()}
+        if constant:
+            scores["unseen/constant_accuracy"] = np.full(40, constant)
         store.finish(run, record, scores | {f"{group}/weight": WEIGHTS for group in groups}, None)
     write_report(store)
     return store
@@ -65,12 +68,62 @@ def test_the_table_holds_weighted_means_intervals_and_verdicts(tmp_path):
     assert all((tmp_path / link).exists() for link in re.findall(r"\]\((.*?)\)", page))
 
 
+@pytest.mark.parametrize(("constant", "verdict"), [(None, "equivalent"), (40, "equivalent"), (49.99, "inconclusive")])
+def test_arms_that_have_learnt_nothing_are_not_equivalent(tmp_path, constant, verdict):
+    report(tmp_path, Experiment("", {"base": BASELINE, "other": Arm(depth=1)}), noisy, constant=constant)
+    assert pd.read_csv(tmp_path / "tables/t_toy.csv")["verdict"][1] == verdict
+    assert ("beat a constant prediction" in (tmp_path / "tables/t_toy.md").read_text()) == (verdict != "equivalent")
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_an_interval_stays_within_its_metrics_range(tmp_path, seeds):
+    def score(run):
+        return np.full(40, 90.0 * (run.seed == run.arm.depth - 1))
+
+    experiment = Experiment("", {"a": BASELINE, "b": Arm(depth=1)}, contrasts={"half": {"a": 0.5, "b": -0.5}})
+    report(tmp_path, experiment, score, seeds)
+    assert pd.read_csv(tmp_path / "tables/t_toy.csv").loc[1, ["low", "high"]].tolist() == [-100, 100]
+    assert pd.read_csv(tmp_path / "tables/t_toy_effects.csv").loc[0, ["low", "high"]].tolist() == [-50, 50]
+
+
+@pytest.mark.parametrize(("lead", "verdict"), [(0, "inconclusive"), (2, "better")])
+def test_a_difference_between_rates_is_no_verdict_on_the_arms(tmp_path, lead, verdict):
+    """Dev NLL sends the reference to the top rate, which costs 4 points on test. Dev accuracy would not."""
+    store, arms = Store(tmp_path), {"base": BASELINE, "other": Arm(depth=1)}
+    study = register(Study("t", Experiment("", arms), replace(SETTING, rates=(1e-4, 1e-3, 1e-2)), 4), store)
+
+    def train(studies):
+        while todo := [item.run for item in plan(studies, store) if item.ready and not item.finished(store)]:
+            for run in todo:
+                dev = {"nll": run.lr != (1e-2 if run.arm == BASELINE else 1e-3), "accuracy": run.lr == 1e-4}
+                record = {"status": "done", "params": 1, "precision": "fp32", "truncated": 0, "curves": {"train": []}}
+                score = noisy(run) - 4 * (run.lr == 1e-2) + lead * (run.arm != BASELINE)
+                record["metrics"] = {"test": {"unseen": {"accuracy": 0}}, "dev": dev}
+                store.finish(run, record, {"unseen/accuracy": score, "unseen/weight": WEIGHTS}, None)
+        write_report(store)
+        return pd.read_csv(tmp_path / "tables/t.csv").iloc[1]
+
+    row = train([replace(study, cross_checked=False)])
+    assert (row["verdict"], "cross-check is missing" in row["withheld"]) == ("inconclusive", True)
+    row = train([study])
+    assert (row["verdict"], row["lr"], row["reference_lr"], round(row["diff"])) == (verdict, 1e-3, 1e-2, 4 + lead)
+    assert "0.001 v 0.01" in (tmp_path / "tables/t.md").read_text()
+    matched = pd.read_csv(tmp_path / "tables/t_matched.csv")
+    assert matched[["lr", "reference_lr", "diff"]].round({"diff": 0}).to_numpy().tolist() == [
+        [r, r, lead] for r in (1e-3, 1e-2)
+    ]
+    assert len(list(tmp_path.glob("runs/*"))) == 2 * (3 + 2 * 3)
+    assert {path.stem.removeprefix("t") for path in tmp_path.glob("*/t[._]*") if path.suffix != ".json"} <= set(
+        SUFFIXES
+    )
+
+
 def test_the_factorial_recovers_planted_effects(tmp_path):
     def score(run):
         off, silu = not run.arm.layernorm, run.arm.activation == "silu"
         return np.full(40, 50.0 - 2 * off + 4 * (run.arm.hidden_ratio == 1.25) + 6 * (off and silu))
 
-    report(tmp_path, load_experiment("06")[1], score)
+    report(tmp_path, load_script("06")[1].experiment, score)
     effects = pd.read_csv(tmp_path / "tables" / "t_toy_effects.csv").set_index("arm")["diff"]
     planted = {"no LN": 1, "SiLU": 3, "1.25×": 4, "no LN and SiLU": 6, "1 layer": -3.5, "no LN and 1 layer": -3}
     assert effects.to_dict() == pytest.approx(dict.fromkeys(effects.index, 0) | planted, abs=1e-9)
@@ -153,7 +206,7 @@ def test_the_papers_table_has_each_source_and_target_and_fits_a_page(tmp_path):
         return np.full(40, {"enarzho": 10, None: 20, "xlmr_seen": 30}[run.arm.sources] + run.arm.ratio)
 
     groups = dict.fromkeys(("low_performing", "source", "seen", "all"), score)
-    report(tmp_path, load_experiment("07")[1].on("text", "paper"), score, seeds=2, **groups)
+    report(tmp_path, load_script("07")[1].experiment.on("text", "paper"), score, seeds=2, **groups)
     table = pd.read_csv(tmp_path / "tables/t_toy_published.csv").set_index(["source", "target"])
     assert len(table) == 3 * 4
     assert table.loc[("joshi5", "low_performing")].tolist() == [20, 20.3, 20.7, 21, 36.0, 36.8, 37.3, 39.1, "fp32"]
@@ -164,7 +217,7 @@ def test_the_papers_table_has_each_source_and_target_and_fits_a_page(tmp_path):
 @pytest.mark.parametrize("script", sorted(BUILT_IN.glob("0*.py")), ids=lambda path: path.stem)
 def test_no_two_arms_of_an_experiment_share_a_colour(script):
     for kind in ("text", "transactions"):
-        if experiment := load_experiment(str(script))[1].on(kind, "paper"):
+        if experiment := load_script(str(script))[1].experiment.on(kind, "paper"):
             arms = {replace(arm, sources=None) for arm in experiment.arms.values()}
             assert len(set(map(colour, arms))) == len(arms)
 
@@ -184,4 +237,4 @@ def test_ids_do_not_move():
     from xpe.settings import digest
 
     assert Run(BASELINE, SETTING.task, SETTING.backbone, SETTING.recipe, 0, 1e-3, method=1).id == "ec5f8bea4dde4008"
-    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "0e156d89d83c140d"
+    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "f4934b546b3de1a6"

@@ -249,6 +249,25 @@ def test_two_sweeps_at_once_train_each_run_once(clone, tiny):
     assert "missing" not in (clone / "results/quick/REPORT.md").read_text().lower()
 
 
+@pytest.mark.parametrize("change", ["code", "METHOD", "backbone"])
+def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone, tiny, backbones, monkeypatch, change):
+    code = shutil.copytree(ROOT / "xpe", clone / "copy" / "xpe")
+    backbone = shutil.copytree(backbones["bert"], clone / "bert")
+    monkeypatch.setenv("PYTHONPATH", str(code.parent))
+    (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
+    assert run("run", "--slurm", "03", *tiny, "--seeds", "1", "--backbone", backbone).returncode == 0
+    file, old, new = {
+        "code": (code / "bridges.py", "nn.GELU", "nn.ReLU"),
+        "METHOD": (code / "settings.py", "METHOD = 1", "METHOD = 2"),
+        "backbone": (backbone / "config.json", '"gelu"', '"relu"'),
+    }[change]
+    file.write_text(file.read_text().replace(old, new))
+    (clone / "go").touch()
+    finish()
+    assert not list(clone.glob("results/quick/runs/*/run.json"))
+    assert re.search(r"2 failed(?s:.*)cause: .* changed", run("status").stdout)
+
+
 def test_mistakes_are_explained_before_anything_is_submitted(clone, tiny):
     for text, cause in {"partiton = 'gpu'": "not 'partiton'", "partition = 'nope'": "nvalid partition"}.items():
         (clone / "slurm" / "site.toml").write_text(text)

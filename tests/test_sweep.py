@@ -195,14 +195,15 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
     assert table(tmp_path, "08_supervised_sib200")["mean"].notna().sum() == 4
 
 
-def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path):
+def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
     xpe("run", "03", *tiny)
     first = tables(tmp_path / "results")
     assert "holds other settings" in xpe("run", "03", *tiny, "--steps", 5)[1]
     assert "keeps the 2 seeds" in xpe("run", "03", *tiny, "--seeds", 1)[1]
     both = tables(tmp_path / "results")
     assert (len(both), first.items() <= both.items()) == (6, True)
-    xpe("run", "03", *tiny, "--seeds", 3, "--precision", "bf16")
+    monkeypatch.setattr("xpe.hardware._cpu_has_bf16", lambda: True)
+    xpe("run", "03", *tiny, "--seeds", 3, "--precision", "auto")
     assert set(table(tmp_path, "03_activation_cldr")["seeds"]) == {3}
     assert "mixes precisions" in tables(tmp_path / "results")["03_activation_cldr.md"]
 
@@ -228,6 +229,7 @@ def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path):
         ("run 07 --backbone {bert} --task cldr", "runs on sib200"),
         ("run --results {tmp}/file/results", "cannot write to the results folder"),
         ("run {tmp}/file", "cannot load"),
+        ("run 08 --backbone {bert} --task cldr", "runs on sib200"),
         ("run --slurm", "needs a SLURM cluster"),
         ("report", "nothing has been run"),
         ("status 02", "unknown option 02"),

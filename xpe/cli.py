@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 def run(names: Sequence[str], options: "Options") -> int:
     """train what the experiments lack, then write their tables, plots and report"""
+    from xpe.catalogue import load_studies, place, register
     from xpe.options import studies_for
     from xpe.plan import plan
     from xpe.report import write_report
-    from xpe.study import register
 
     store = options.store
     if options.slurm and not options.dry_run:
@@ -34,7 +34,10 @@ def run(names: Sequence[str], options: "Options") -> int:
     if not options.dry_run:
         store.prepare()
     asked = studies_for(names, options)
-    todo = [item for item in plan(asked, store) if not item.finished(store)]
+    saved = load_studies(store)
+    items = plan([place(study, saved, store) for study in asked], store)
+    _check_precision(items, options)
+    todo = [item for item in items if not item.finished(store)]
     if options.dry_run:
         return _dry_run(todo)
     if todo:
@@ -44,19 +47,15 @@ def run(names: Sequence[str], options: "Options") -> int:
 
         chosen = None if options.slurm else hardware.choose(options.device, options.precision)
         prepare.check(item.run for item in todo)
-    studies = [register(study, store) for study in asked]
-    for before, study in zip(asked, studies, strict=True):
-        if study.name != before.name:
-            print(f"The table {before.name} holds other settings, so these go to {study.name}.")
-        if study.seeds != before.seeds:
-            print(f"The table {study.name} keeps the {study.seeds} seeds that it has.")
-    if not todo:
-        print("Nothing to train.")
-    elif chosen is None:
-        slurm.start(studies, options, site)
-        return 0
+        if chosen:
+            print(f"Training {len(todo)} runs on {chosen.name} in {chosen.precision}.", flush=True)
     else:
-        print(f"Training {len(todo)} runs on {chosen.name} in {chosen.precision}.", flush=True)
+        print("Nothing to train.")
+    studies = [register(study, store) for study in asked]
+    if todo:
+        if chosen is None:
+            slurm.start(studies, options, site)
+            return 0
         sweep(studies, Trainer(store, chosen, options.checkpoint_every))
     print(write_report(store, studies))
     if missing := sum(not item.finished(store) for item in plan(studies, store)):
@@ -79,8 +78,8 @@ def fetch(names: Sequence[str], options: "Options") -> int:
 
 def status(_: Sequence[str], options: "Options") -> int:
     """count the runs done, running, queued and failed, with each failure's cause and log"""
+    from xpe.catalogue import require_studies
     from xpe.status import describe
-    from xpe.study import require_studies
 
     print(describe(require_studies(options.store), options.store))
     return 0
@@ -88,8 +87,8 @@ def status(_: Sequence[str], options: "Options") -> int:
 
 def report(_: Sequence[str], options: "Options") -> int:
     """rebuild tables, plots and REPORT.md from finished runs"""
+    from xpe.catalogue import require_studies
     from xpe.report import write_report
-    from xpe.study import require_studies
 
     require_studies(options.store)
     options.store.prepare()
@@ -113,6 +112,20 @@ def export(run_dir: Path, out_dir: Path) -> int:
     classes = write_adapter(run_dir, out_dir)
     print(f"Wrote {out_dir}. Load its base model with num_labels={len(classes)}; labels.json names the classes.")
     return 0
+
+
+def _check_precision(items: Sequence["Item"], options: "Options") -> None:
+    """Precision is no part of a run's id, so runs in another one would stand in for those that were asked for."""
+    if options.precision == "auto":
+        return
+    store = options.store
+    others = Counter(store.precision(item.run) for item in items)
+    del others[None], others[options.precision]
+    if others:
+        raise UserError(
+            f"{others.total()} of these runs in {store.root} were trained in {' or '.join(map(str, others))}. "
+            f"For {options.precision}, name another folder with --results; to use them, leave out --precision"
+        )
 
 
 def _dry_run(todo: Sequence["Item"]) -> int:

@@ -1,171 +1,186 @@
-"""From run records to a study's table: means, paired differences and verdicts."""
+"""From run records to a study's tables: means, paired differences and verdicts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 
-import numpy as np
 import pandas as pd
 
-from xpe.settings import CONTROLS, Arm, Run
-from xpe.stats import holm, paired_difference, seeds_to_settle, verdict
+from xpe.gather import Key, Outcome, gather
+from xpe.rates import chosen_rates, rates_to_match
+from xpe.settings import CONTROLS
 from xpe.store import Store
 from xpe.study import Study
+from xpe.verdicts import Effect, Judgement, Terms, effect, judge
 
-COLUMNS = ["arm", "group", "metric", "mean", "sd", "seeds", "diff", "low", "high", "p_holm", "verdict", "params", "lr"]
-MARGINS = {"accuracy": 1.0, "nll": 0.01, "early_loss": 0.01}  # differences within these are "equivalent"
-Key = tuple[str, str]  # group and metric
+EARLY_LOSS, EARLY_GRADIENT = Key("train", "early_loss"), Key("train", "early_peak_gradient")
 
 
 @dataclass
-class Result:
-    """What became of one arm at one rate. It has scores only if every seed has them."""
+class Row:
+    """An arm or a contrast, on one group and metric. docs/results.md describes these columns."""
 
-    rate: float | None
-    problem: str = ""  # "diverged k/n" or "missing k/n"
+    arm: str
+    group: str
+    metric: str
+    mean: float | None = None
+    sd: float | None = None
     seeds: int = 0
-    records: list[dict[str, Any]] = field(default_factory=list)
-    scores: dict[Key, np.ndarray] = field(default_factory=dict)  # (seeds, units)
-    weights: dict[Key, np.ndarray] = field(default_factory=dict)  # (units,)
+    diff: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p_holm: float | None = None
+    verdict: str | None = None
+    params: int | None = None
+    lr: float | None = None
+    lr_at_edge: bool = False
+    seeds_needed: float | None = None
+    reference: str | None = None
+    published: float | None = None
+    reference_lr: float | None = None
+    rates_differ: bool = False
+    withheld: str | None = None
+    points: list[float] | None = None  # each seed's difference, for the plots
 
-    def by_seed(self, key: Key) -> np.ndarray:
-        return np.average(self.scores[key], axis=1, weights=self.weights[key])
+    def take_effect(self, found: Effect | None) -> None:
+        if found is None:
+            self.verdict = "not compared"
+            return
+        self.diff, self.points = found.estimate, found.scores.by_seed.tolist()
+        if (
+            self.metric != "average_precision"
+        ):  # it has no score by unit, and an interval over seeds would be too narrow
+            self.low, self.high = found.low, found.high
+
+    def take_judgement(self, judgement: Judgement) -> None:
+        self.take_effect(judgement.effect)
+        self.p_holm, self.verdict = judgement.p_holm, judgement.verdict
+        self.withheld, self.seeds_needed = judgement.withheld, judgement.seeds_needed
 
 
 @dataclass(frozen=True)
 class Comparison:
     study: Study
-    results: dict[str, Result]  # each arm at its chosen rate
-    table: pd.DataFrame  # a row for each arm, group and metric. Its column "points" holds each seed's difference.
-    effects: pd.DataFrame  # the same for each contrast
+    outcomes: dict[str, Outcome]  # each arm at its chosen rate
+    table: pd.DataFrame  # a Row for each arm, group and metric
+    effects: pd.DataFrame  # a Row for each contrast
+    matched: pd.DataFrame  # a Row for each cross-checked comparison and rate
 
     @property
     def primary(self) -> Key:
-        return self.study.experiment.group, self.study.setting.task.metric
+        return _primary(self.study)
 
     def rows(self, group: str, metric: str) -> pd.DataFrame:
         return self.table[(self.table["group"] == group) & (self.table["metric"] == metric)]
 
 
+class Evidence:
+    """A study's outcomes at whichever rates are asked for."""
+
+    def __init__(self, study: Study, store: Store) -> None:
+        self.study, self.chosen = study, chosen_rates(study, store)
+        self._gather = cache(lambda name, rate: gather(study, study.experiment.arms[name], rate, store))
+
+    def at(self, rates: Mapping[str, float | None]) -> dict[str, Outcome]:
+        return {name: self._gather(name, rate) for name, rate in rates.items()}
+
+    @cached_property
+    def own(self) -> dict[str, Outcome]:
+        return self.at(self.chosen)
+
+    def matched(self, terms: Terms) -> list[dict[str, Outcome]]:
+        return [self.at(rates) for rates in rates_to_match(self.study, terms, self.chosen)]
+
+    def judge(self, family: dict[str, Terms]) -> dict[str, Judgement]:
+        primary = _primary(self.study)
+        return judge(family, self.own, primary, self.matched, primary)
+
+
 def compare(study: Study, store: Store) -> Comparison:
-    experiment, task = study.experiment, study.setting.task
-    results = {name: _gather(study, arm, study.rate(arm, store), store) for name, arm in experiment.arms.items()}
-    primary = experiment.group, task.metric
-    shown = {task.metric, "accuracy", "average_precision"}
-    keys = dict.fromkeys([primary, *(key for result in results.values() for key in result.scores if key[1] in shown)])
-    rows = [row for key in keys for row in _rows(study, results, key, judged=key == primary)]
+    experiment, evidence, primary = study.experiment, Evidence(study, store), _primary(study)
+    pairs, contrasts = evidence.judge(experiment.pairs), evidence.judge(experiment.contrasts)
+    rows = list(_arm_rows(study, evidence.own, primary, pairs))
+    shown = {primary.metric, "accuracy", "average_precision"}
+    for key in dict.fromkeys(key for outcome in evidence.own.values() for key in outcome.scores):
+        if key != primary and key.metric in shown:
+            rows += _arm_rows(study, evidence.own, key)
     if experiment.stability:
-        rates = {name: results[experiment.reference(name)].rate for name in results}
-        common = {name: _gather(study, arm, rates[name], store) for name, arm in experiment.arms.items()}
-        rows += _rows(study, common, ("train", "early_loss"), judged=True)
-        rows += _rows(study, common, ("train", "early_peak_gradient"), judged=False)
+        common = evidence.at({name: evidence.chosen[experiment.reference(name)] for name in experiment.arms})
+        early = judge(experiment.pairs, common, EARLY_LOSS, lambda terms: [], primary)
+        rows += [*_arm_rows(study, common, EARLY_LOSS, early), *_arm_rows(study, common, EARLY_GRADIENT)]
     effects = [
-        {"arm": name, "group": primary[0], "metric": primary[1], "seeds": study.seeds}
-        | _contrast([(c, results[arm]) for arm, c in terms.items()], primary)
-        for name, terms in experiment.contrasts.items()
+        Row(name, *primary, seeds=study.seeds, rates_differ=bool(each.matched)) for name, each in contrasts.items()
     ]
-    return Comparison(study, results, _frame(rows), _frame(_judged(effects)))
+    for row in effects:
+        row.take_judgement(contrasts[row.arm])
+    matched = list(_matched_rows(evidence, pairs | contrasts))
+    return Comparison(study, evidence.own, _frame(rows), _frame(effects), _frame(matched))
 
 
-def _gather(study: Study, arm: Arm, rate: float | None, store: Store) -> Result:
-    if rate is None:
-        return Result(None, f"missing {study.seeds}/{study.seeds}")
-    runs = [study.run(arm, seed, rate) for seed in range(study.seeds)]
-    scored = [study.tuned(run) or [run] for run in runs]
-    states = [_state([run, *parts], store) for run, parts in zip(runs, scored, strict=True)]
-    problems = [f"{state} {states.count(state)}/{len(runs)}" for state in ("diverged", "missing") if state in states]
-    records = [record for parts in scored for run in parts if (record := store.record(run))]
-    result = Result(rate, ", ".join(problems), states.count("done"), records)
-    if not problems:
-        seeds = [[_scores(run, store) for run in parts] for parts in scored]
-        for key in seeds[0][0]:
-            cells = np.array([[part[key] for part in parts] for parts in seeds])  # (seeds, parts, 2, units)
-            result.scores[key] = np.average(cells[:, :, 0], axis=1, weights=cells[:, :, 1])
-            result.weights[key] = cells[0, :, 1].sum(axis=0)
-    return result
+def _primary(study: Study) -> Key:
+    return Key(study.experiment.group, study.setting.task.metric)
 
 
-def _state(runs: list[Run], store: Store) -> str:
-    states = {(store.record(run) or {"status": "missing"})["status"] for run in runs}
-    return next(state for state in ("diverged", "missing", "done") if state in states)
-
-
-def _scores(run: Run, store: Store) -> dict[Key, tuple[np.ndarray, np.ndarray]]:
-    """Scores and weights by unit. A measure of training, or of the whole test set, has one unit."""
-    arrays, metrics = store.scores(run), (store.record(run) or {})["metrics"]
-    return {
-        (group, metric): (
-            (arrays[name], arrays[f"{group}/weight"])
-            if (name := f"{group}/{metric}") in arrays
-            else (np.array([mean]), np.ones(1))
-        )
-        for group, means in (metrics["test"] | {"train": metrics.get("train", {})}).items()
-        for metric, mean in means.items()
-    }
-
-
-def _rows(study: Study, results: dict[str, Result], key: Key, judged: bool) -> Iterator[dict[str, Any]]:
-    experiment, rows = study.experiment, []
-    for name, result in results.items():
-        if key not in result.scores and not result.problem and not judged:
+def _arm_rows(
+    study: Study, outcomes: dict[str, Outcome], key: Key, judgements: dict[str, Judgement] | None = None
+) -> Iterator[Row]:
+    experiment, rates = study.experiment, {name: outcome.rate for name, outcome in outcomes.items()}
+    for name, outcome in outcomes.items():
+        if key not in outcome.scores and not outcome.problem and judgements is None:
             continue  # a group that is empty for this arm's source languages
-        arm, reference = experiment.arms[name], experiment.reference(name)
-        row = {"arm": name, "group": key[0], "metric": key[1], "seeds": result.seeds, "reference": reference}
-        row |= _rate(study, arm, result.rate) | {"params": result.records[0]["params"] if result.records else None}
-        if key in result.scores:
-            means = pd.Series(result.by_seed(key))
-            row |= {"mean": means.mean(), "sd": means.std()}
-        if key[1] == study.setting.task.metric:
-            row["published"] = experiment.published.get(name, {}).get(key[0])
-        if result.problem or reference == name:
-            row["verdict"] = result.problem or ("reference" if judged else None)
+        reference, grid = experiment.reference(name), study.grid(experiment.arms[name])
+        row = Row(name, *key, seeds=outcome.seeds, reference=reference, lr=_rate(study, name, outcome.rate))
+        row.lr_at_edge = len(grid) > 1 and outcome.rate in (grid[0], grid[-1])
+        if outcome.records:
+            row.params = outcome.records[0]["params"]
+        if key in outcome.scores:
+            means = pd.Series(outcome.scores[key].by_seed)
+            row.mean, row.sd = means.mean(), means.std()
+        if key.metric == study.setting.task.metric:
+            row.published = experiment.published.get(name, {}).get(key.group)
+        if reference != name:
+            row.reference_lr = _rate(study, reference, rates[reference])
+            row.rates_differ = bool(rates_to_match(study, experiment.pairs[name], rates))
+        if outcome.problem:
+            row.verdict = outcome.problem
+        elif reference == name:
+            row.verdict = None if judgements is None else "reference"
+        elif judgements is None:
+            row.take_effect(effect(experiment.pairs[name], outcomes, key))
         else:
-            row |= _contrast([(1, result), (-1, results[reference])], key)
-        rows.append(row)
-    yield from _judged(rows) if judged else rows
+            row.take_judgement(judgements[name])
+        yield row
 
 
-def _rate(study: Study, arm: Arm, rate: float | None) -> dict[str, Any]:
-    """The rate that the arm's own part trained at, and whether it lies at the edge of the grid."""
+def _matched_rows(evidence: Evidence, judgements: dict[str, Judgement]) -> Iterator[Row]:
+    study, experiment = evidence.study, evidence.study.experiment
+    for name, judgement in judgements.items():
+        terms = (experiment.pairs | experiment.contrasts)[name]
+        for rates, found in zip(rates_to_match(study, terms, evidence.chosen), judgement.matched, strict=True):
+            first = next(iter(terms))
+            row = Row(name, *_primary(study), seeds=study.seeds, lr=_rate(study, first, rates[first]))
+            if name in experiment.pairs:
+                row.reference = experiment.reference(name)
+                row.reference_lr = _rate(study, row.reference, rates[row.reference])
+            row.take_effect(found)
+            problems = [outcome.problem for outcome in evidence.at(rates).values() if outcome.problem]
+            row.verdict = problems[0] if problems else row.verdict
+            yield row
+
+
+def _rate(study: Study, name: str, rate: float | None) -> float | None:
+    """The rate that the arm's own part trained at, given the grid's."""
     if rate is None:
-        return {}
-    recipe, grid = study.setting.recipe, study.grid(arm)
-    scale = (
-        recipe.soft_lr_scale if arm.ratio == 0 else recipe.readout_lr_scale if arm.control in CONTROLS["text"] else 1
-    )
-    return {"lr": rate * arm.lr_scale * scale, "lr_at_edge": len(grid) > 1 and rate in (grid[0], grid[-1])}
+        return None
+    arm, recipe = study.experiment.arms[name], study.setting.recipe
+    if arm.ratio == 0:
+        return rate * arm.lr_scale * recipe.soft_lr_scale
+    if arm.control in CONTROLS["text"]:
+        return rate * arm.lr_scale * recipe.readout_lr_scale
+    return rate * arm.lr_scale
 
 
-def _contrast(terms: list[tuple[float, Result]], key: Key) -> dict[str, Any]:
-    """The sum of coefficient × score over the arms, against zero."""
-    weights = [result.weights.get(key) for _, result in terms]
-    if any(w is None or not np.array_equal(w, weights[0]) for w in weights):  # type: ignore[arg-type]
-        return {"verdict": "not compared"}
-    total = np.sum([c * result.scores[key] for c, result in terms], axis=0)
-    d = paired_difference(total, np.zeros_like(total), weights[0])
-    points = np.average(total, axis=1, weights=weights[0]).tolist()
-    if key[1] == "average_precision":  # it has no score by unit, and an interval over seeds alone would be too narrow
-        return {"diff": d.estimate, "points": points}
-    settle = partial(seeds_to_settle, total, np.zeros_like(total), weights[0])
-    return {"diff": d.estimate, "low": d.low, "high": d.high, "p": d.p, "points": points, "settle": settle}
-
-
-def _judged(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Add verdicts. A comparison that could not be made still counts towards Holm's family."""
-    family = [row for row in rows if row["arm"] != row.get("reference")]
-    for row, p_holm in zip(family, holm([row.get("p", 1.0) for row in family]), strict=True):
-        if "p" in row:
-            word = verdict(row["low"], row["high"], p_holm, MARGINS[row["metric"]], row["metric"] == "accuracy")
-            row |= {"p_holm": p_holm, "verdict": word}
-            if word == "inconclusive":
-                row["seeds_needed"] = row["settle"](MARGINS[row["metric"]], len(family))
-    return rows
-
-
-def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    frame = pd.DataFrame(rows, columns=[*COLUMNS, "lr_at_edge", "seeds_needed", "reference", "published", "points"])
-    numbers = dict.fromkeys(
-        ["mean", "sd", "diff", "low", "high", "p_holm", "lr", "seeds_needed", "published"], "float64"
-    )
-    return frame.astype(numbers | {"params": "Int64", "lr_at_edge": "boolean"}).fillna({"lr_at_edge": False})
+def _frame(rows: list[Row]) -> pd.DataFrame:
+    frame = pd.DataFrame(map(vars, rows), columns=[each.name for each in fields(Row)])
+    numbers = {each.name: "float64" for each in fields(Row) if each.type == float | None}
+    return frame.astype(numbers | {"params": "Int64"})

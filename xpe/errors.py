@@ -37,7 +37,19 @@ def check_count(least: int = 1, /, **values: int) -> None:
             raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, int | float) and 0 < value < float("inf")):
+            raise UserError(f"{name} must be positive and finite, not {value!r}")
+
+
+def check_type(kind: type, /, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, kind):
+            raise UserError(f"{name} must be a {kind.__name__}, not {value!r}")
+
+
 def check_share(**values: float) -> None:
     for name, value in values.items():
-        if not 0 <= value <= 1:
+        if not (isinstance(value, int | float) and 0 <= value <= 1):
             raise UserError(f"{name} must lie between 0 and 1, not {value!r}")

@@ -1,9 +1,12 @@
 """An experiment is a claim and the arms that test it."""
 
+import math
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from numbers import Real
 
-from xpe.errors import UserError
+from xpe.errors import UserError, check_type
 from xpe.settings import Arm
 
 
@@ -25,15 +28,41 @@ class Experiment:
     note: str = ""
 
     def __post_init__(self) -> None:
-        if not self.arms or not all(isinstance(arm, Arm) for arm in self.arms.values()):
+        check_type(str, claim=self.claim, group=self.group, note=self.note, published_on=self.published_on)
+        check_type(str, task=self.task or "", tune_on=self.tune_on or "")
+        check_type(bool, stability=self.stability, paper_recipe=self.paper_recipe)
+        check_type(dict, arms=self.arms, references=self.references, contrasts=self.contrasts, published=self.published)
+        if not self.arms or not all(isinstance(name, str) and isinstance(arm, Arm) for name, arm in self.arms.items()):
             raise UserError("arms must map at least one name to an Arm")
+        for name in ("headline", "paper_only"):
+            if isinstance(names := getattr(self, name), str):
+                raise UserError(f"{name} must be a tuple of names, such as ({names!r},)")
+            object.__setattr__(self, name, tuple(names))
+        for name, numbers in [*self.contrasts.items(), *self.published.items()]:
+            if not (isinstance(numbers, dict) and numbers and all(map(_is_number, numbers.values()))):
+                raise UserError(f"{name!r} must map at least one name to a number, not {numbers!r}")
         named = {*self.references, *self.references.values(), *self.published, *self.paper_only}
         named = named.union(*self.contrasts.values())
         if unknown := (named | (set(self.headline) - set(self.contrasts))) - set(self.arms):
             raise UserError(f"the experiment names arms that it does not have: {', '.join(sorted(unknown))}")
+        if twice := sorted(self.arms.keys() & self.contrasts.keys()):
+            raise UserError(f"{twice[0]!r} names both an arm and a contrast")
+        if self.headline and len(self.arms) > 1 and not self.compared(self.headline):
+            raise UserError(
+                f"headline names only the reference {self.headline[0]!r}; name an arm that is compared with it"
+            )
 
     def reference(self, name: str) -> str:
         return self.references.get(name, next(iter(self.arms)))
+
+    @property
+    def pairs(self) -> dict[str, dict[str, float]]:
+        """Each arm but the references, as a contrast with its reference."""
+        return {name: {name: 1, self.reference(name): -1} for name in self.arms if self.reference(name) != name}
+
+    def compared(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of `names` that get a verdict."""
+        return tuple(name for name in names if name in self.pairs or name in self.contrasts)
 
     def on(self, kind: str, profile: str) -> "Experiment | None":
         """The part of the experiment that suits a testbed and a profile, if any does."""
@@ -41,19 +70,23 @@ class Experiment:
         arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind) and name not in left_out}
         if not arms:
             return None
-        contrasts = {name: terms for name, terms in self.contrasts.items() if terms.keys() <= arms.keys()}
-        return replace(
+        part = replace(
             self,
             arms=arms,
             references={a: b for a, b in self.references.items() if a in arms and b in arms},
-            contrasts=contrasts,
-            headline=tuple(name for name in self.headline if name in arms or name in contrasts),
+            contrasts={name: terms for name, terms in self.contrasts.items() if terms.keys() <= arms.keys()},
+            headline=(),
             paper_only=(),
             published={name: figures for name, figures in self.published.items() if name in arms},
         )
+        return replace(part, headline=part.compared(self.headline))
 
     def main(self) -> None:
         """Run the calling script as `xpe run SCRIPT [OPTIONS]` would."""
         from xpe.cli import main
 
         main(["run", *sys.argv])
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)

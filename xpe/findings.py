@@ -1,16 +1,17 @@
 """One row for each claim and task: the comparison that speaks to it most, and how the controls fare."""
 
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xpe.compare import Comparison
+from xpe.metrics import METRICS
 from xpe.settings import BASELINE
-from xpe.tables import interval, number
+from xpe.tables import interval, number, rates, versus
 
-UNITS = {"accuracy": "points", "nll": "nats", "early_loss": "nats of early loss"}
 URGENCY = {"better": 1, "worse": 1, "inconclusive": 2, "equivalent": 3}  # a comparison that could not be made is 0
 
 
@@ -28,11 +29,12 @@ def readable(found: pd.DataFrame) -> pd.DataFrame:
             "table": row.table,
             "claim": row.claim,
             "comparison": row.comparison + (f" (of {row.among})" if row.among > 1 else ""),
-            "effect": "" if pd.isna(row.diff) else f"{number(row.diff, row.metric, '+')} {UNITS[row.metric]}",
+            "effect": "" if pd.isna(row.diff) else f"{number(row.diff, row.metric, '+')} {METRICS[row.metric].unit}",
             "95% interval": interval(row),
             "verdict": row.verdict,
             "to settle it": _to_settle(row),
             "best control − baseline": row.control,
+            "rates": rates(row),
         }
         for row in found.itertuples()
     ]
@@ -42,6 +44,8 @@ def readable(found: pd.DataFrame) -> pd.DataFrame:
 def _to_settle(row: Any) -> str:
     if row.verdict != "inconclusive":
         return ""
+    if pd.notna(row.withheld):
+        return row.withheld
     if pd.isna(row.seeds_needed):
         return "at least 2 seeds"
     return "the test set is too small" if np.isinf(row.seeds_needed) else f"{row.seeds_needed:,.0f} seeds"
@@ -51,9 +55,9 @@ def _claims(comparison: Comparison) -> Iterator[dict[str, Any]]:
     """The row for a study's claim, and one for its second verdict if it has one."""
     study, experiment = comparison.study, comparison.study.experiment
     rows = pd.concat([comparison.table, comparison.effects]) if len(comparison.effects) else comparison.table
-    rows = rows[rows["arm"] != rows["reference"]] if len(experiment.arms) > 1 else rows
-    if experiment.headline:
-        rows = rows[rows["arm"].isin(experiment.headline)]
+    rows = rows[rows["arm"] != rows["reference"]] if experiment.pairs or experiment.contrasts else rows
+    if headline := experiment.compared(experiment.headline):
+        rows = rows[rows["arm"].isin(headline)]
     for group, metric in [comparison.primary, *[("train", "early_loss")] * experiment.stability]:
         candidates = rows[(rows["group"] == group) & (rows["metric"] == metric)].to_dict("records")
         for row in sorted(candidates, key=lambda row: (URGENCY.get(row["verdict"], 0), -abs(row["diff"])))[:1]:
@@ -61,7 +65,7 @@ def _claims(comparison: Comparison) -> Iterator[dict[str, Any]]:
                 "table": study.name,
                 "task": study.setting.task.name,
                 "claim": experiment.claim,
-                "comparison": row["arm"] if pd.isna(row["reference"]) else f"{row['arm']} − {row['reference']}",
+                "comparison": versus(SimpleNamespace(**row)),
                 "among": len(candidates),
             }
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -37,9 +38,15 @@ def identify(name: str, layers: int | None = None, at_most: int | None = None) -
 def check_unchanged(spec: Pretrained) -> None:
     """A Hub model is loaded by its commit, but a folder's files can have changed since a run used them."""
     if Path(spec.name).is_absolute() and identify(spec.name, spec.layers) != spec:
-        raise UserError(f"the files of the backbone {spec.name} have changed since this run was trained")
+        raise UserError(f"the files of the backbone {spec.name} have changed since this run was planned")
 
 
 def _hash(path: Path) -> str:
+    status = path.stat()
+    return _hash_once(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _hash_once(path: Path, _version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

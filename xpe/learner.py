@@ -1,12 +1,16 @@
 """The trained part of a run: its source, its bridge and its readout."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from xpe import neighbours
 from xpe.bridges import LSTMWrapper, ProjectionAdapter, gen_attn_head, gen_lstm_head, gen_mlp_head
 from xpe.data.encode import field_sizes
 from xpe.scripts import own_bridge
@@ -31,7 +35,25 @@ def build_bridge(arm: Arm, d_in: int, d_out: int, causal: bool) -> nn.Module:
             return gen_attn_head(HEADS, d_in, HIDDEN, d_out, arm.dropout, causal=causal)
     with torch.random.fork_rng(devices=[]):  # the script may set a seed of its own
         build = own_bridge(arm)
-    return build(d_in, d_out, causal=causal) if "causal" in signature(build).parameters else build(d_in, d_out)
+    bridge = build(d_in, d_out, causal=causal) if "causal" in signature(build).parameters else build(d_in, d_out)
+    bridge.register_forward_pre_hook(partial(_before_own_bridge, Path(str(arm.script)).resolve().parent))
+    return bridge
+
+
+def _before_own_bridge(folder: Path, *_: Any) -> None:
+    neighbours.switch_to(folder)  # its forward pass may import a module
+
+
+def draws_own_noise(arm: Arm) -> bool:
+    """Whether a user's bridge draws random numbers in training though it has no active nn.Dropout."""
+    width = arm.input_width or HIDDEN
+    with torch.random.fork_rng(devices=[]), suppress(Exception):  # a bridge that fails is refused later, with the cause
+        bridge = build_bridge(arm, width, width, causal=False).train()
+        before = torch.get_rng_state()
+        bridge(torch.ones(2, 3, width))
+        has_dropout = any(isinstance(module, nn.Dropout) and module.p > 0 for module in bridge.modules())
+        return not has_dropout and not torch.equal(before, torch.get_rng_state())
+    return False
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -72,8 +94,9 @@ class Learner(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The trained tensors, grouped by their peak rate and weight decay."""
         recipe = self.run.recipe
+        soft_rules = recipe.soft_rules_in_dual or self.run.arm.ratio in (0, 1)
         scales = {
-            "source.soft": recipe.soft_lr_scale,
+            "source.soft": recipe.soft_lr_scale if soft_rules else 1.0,
             "source.table": self.run.arm.table_lr_scale,
             "source.embeddings.": recipe.embedding_lr_scale,
             "readout.": recipe.readout_lr_scale,
@@ -82,7 +105,8 @@ class Learner(nn.Module):
         for name, p in self.named_parameters():
             if p.requires_grad:
                 scale = next((scale for prefix, scale in scales.items() if name.startswith(prefix)), 1.0)
-                groups.setdefault((scale, 0.0 if name == "source.soft" else recipe.weight_decay), []).append(p)
+                spared = (name == "source.soft" and soft_rules) or (p.ndim == 1 and not recipe.decay_biases)
+                groups.setdefault((scale, 0.0 if spared else recipe.weight_decay), []).append(p)
         return [
             {"params": params, "peak_lr": self.run.lr * scale, "weight_decay": decay}
             for (scale, decay), params in groups.items()

@@ -24,6 +24,7 @@ LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "”": "''",
     "±": r"$\pm$",
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "→": r"$\rightarrow$",
     "∞": r"$\infty$",
     "\n": " ",
@@ -57,7 +58,9 @@ def to_latex(shown: pd.DataFrame, caption: str, label: str) -> str:
     headings = [name for name in ("group", "metric") if name in shown]
     columns = [name for name in shown if name not in headings]
     spans, names = _spanned(columns)
-    align = "".join("l" if name in ("arm", "effect", "verdict", "source → target") else "r" for name in names)
+    align = "".join(
+        "l" if name in ("arm", "effect", "comparison", "verdict", "source → target") else "r" for name in names
+    )
     lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table}[htbp]", r"\centering\scriptsize"]
     gap = 8 if any(spans) else 3  # a heading that is wider than its columns would stretch the last one alone
     lines += [rf"\setlength{{\tabcolsep}}{{{gap}pt}}", rf"\caption{{{_latex(caption)}}}"]

@@ -47,7 +47,8 @@ class Member:
         if not (dev["nll"] < BLOWN_UP * math.log(classes) and math.isfinite(sum(map(sum, p.trace)))):
             p.status = "diverged"
             return
-        improved = all(dev["nll"] < earlier["nll"] for earlier in p.dev)
+        rivals = [earlier for earlier in p.dev if earlier["step"] >= recipe.steps // 2 or not recipe.forget_first_half]
+        improved = all(dev["nll"] < earlier["nll"] for earlier in rivals)
         p.stale = 0 if improved or 2 * p.step <= recipe.steps else p.stale + 1
         p.dev.append({"step": p.step} | dev)
         if rank(dev, metric) < rank(p.best, metric):

@@ -1,17 +1,19 @@
 """From what the user typed to the studies that it means."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from xpe import hub
-from xpe.data import tasks
+from xpe.data import sib200, tasks
 from xpe.data.tables import Texts
-from xpe.errors import UserError, check_count
+from xpe.errors import UserError, check_choice, check_count, explained
 from xpe.experiment import Experiment
 from xpe.profiles import PAPER_RATE, PROFILES
-from xpe.scripts import load_experiment
-from xpe.settings import Setting
+from xpe.scripts import OWN_NOISE, Script, load_script
+from xpe.settings import Arm, Setting, Task
 from xpe.store import Store
 from xpe.study import Study
 
@@ -49,25 +51,25 @@ class Options:
 def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     """A study for each experiment and each task that it suits."""
     profile = PROFILES[options.profile]
-    experiments: dict[str, Experiment] = {}
-    for name, loaded in map(load_experiment, names):
-        if experiments.setdefault(name, loaded) != loaded:
+    scripts: dict[str, Script] = {}
+    for name, loaded in map(load_script, names):
+        if scripts.setdefault(name, loaded).experiment != loaded.experiment:
             raise UserError(f"two experiments are called {name}, so they would share a table; rename one")
     task_names = [options.task] if options.task else list(profile.tasks)
-    own_tasks = {experiment.task for experiment in experiments.values()}
+    own_tasks = {script.experiment.task for script in scripts.values()}
     if not options.task and None not in own_tasks:
         task_names = sorted(filter(None, own_tasks))
     settings = [_setting(task, options) for task in task_names]
     if options.readout and not any(setting.recipe.readout for setting in settings):
         raise UserError("--readout is for text: transactions are read at every position")
-    studies, idle = [], dict(experiments)
+    studies, idle = [], dict(scripts)
     for setting in settings:
-        for name, whole in experiments.items():
-            if whole.task in (None, setting.task.name) and (experiment := whole.on(setting.task.kind, options.profile)):
-                studies.append(_study(name, experiment, setting, options))
+        for name, script in scripts.items():
+            if study := _study(name, script, setting, options):
+                studies.append(study)
                 idle.pop(name, None)
-    for name, experiment in idle.items():
-        reason = f"{name} runs on {experiment.task or 'the other testbed'}, not on {' or '.join(task_names)}"
+    for name, script in idle.items():
+        reason = f"{name} runs on {script.experiment.task or 'the other testbed'}, not on {' or '.join(task_names)}"
         if not studies:
             raise UserError(reason)
         print(f"Left out: {reason}.")
@@ -87,12 +89,55 @@ def _setting(name: str, options: Options) -> Setting:
     return Setting(task, backbone, recipe, preset.rates, profile.search_seeds)
 
 
-def _study(name: str, experiment: Experiment, setting: Setting, options: Options) -> Study:
+def _study(name: str, script: Script, setting: Setting, options: Options) -> Study | None:
+    whole, task = script.experiment, setting.task
+    experiment = whole.on(task.kind, options.profile)
+    if experiment is None or whole.task not in (None, task.name):
+        return None
     if experiment.paper_recipe and options.profile == "paper":
         setting = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))
     elif experiment.paper_recipe:
         experiment = replace(experiment, note=f"Scaled down: not the paper's backbone or recipe. {experiment.note}")
-    table = tasks.table_of(setting.task)
-    if isinstance(table, Texts) and experiment.group == "unseen" and "unseen" not in table.groups(None):
-        experiment = replace(experiment, group="source")  # a user's table whose languages are all trained on
-    return Study(f"{name}_{setting.task.name}", experiment, setting, options.seeds or PROFILES[options.profile].seeds)
+    with explained(f"cannot run {name} on {task.name}"):
+        experiment = replace(experiment, group=_group(experiment, task))
+    if task.kind == "text":
+        experiment = replace(experiment, arms={label: _with_noise(arm) for label, arm in experiment.arms.items()})
+    study = Study(f"{name}_{task.name}", experiment, setting, options.seeds or PROFILES[options.profile].seeds, "")
+    if experiment.tune_on and not study.tuned_on:
+        raise UserError(f"cannot run {name}: this profile scores no language of {experiment.tune_on}")
+    if script.built_in:
+        return study
+    foreign = [label for label, arm in whole.arms.items() if not arm.suits(task.kind)]
+    foreign += [label for label, terms in whole.contrasts.items() if terms.keys() & foreign]
+    if foreign:
+        print(f"Left out of {study.name}, since they belong to the other testbed: {', '.join(foreign)}.")
+    return replace(study, script=os.path.relpath(script.path, options.store.root), left_out=tuple(foreign))
+
+
+def _group(experiment: Experiment, task: Task) -> str:
+    """The group that the verdicts rest on, once it is sure that the runs will score it."""
+    table = tasks.table_of(task)
+    groups = ["unseen"]
+    if experiment.tune_on:
+        if task.name != "sib200":
+            raise UserError("tune_on needs the task sib200")
+        check_choice("tune_on", experiment.tune_on, sib200.GROUPS)
+        groups = ["source"]
+    elif isinstance(table, Texts):
+        by_arm = [table.groups(arm.sources, task.languages) for arm in experiment.arms.values()]
+        groups = list(dict.fromkeys(chain(*by_arm)))
+        for group in chain(*experiment.published.values()):
+            check_choice("a published figure's group", group, ["source", *table.targets])
+    if experiment.group == "unseen" and "unseen" not in groups:
+        return "source"  # every language that is scored is trained on
+    check_choice("group", experiment.group, groups)
+    return experiment.group
+
+
+def _with_noise(arm: Arm) -> Arm:
+    """Format 1 drew such a bridge's noise once for a batch, not for each example, so its runs must not stand in."""
+    if not arm.script:
+        return arm
+    from xpe.learner import draws_own_noise
+
+    return replace(arm, bridge=f"{arm.bridge}{OWN_NOISE}") if draws_own_noise(arm) else arm

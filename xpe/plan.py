@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from xpe.rates import chosen_rates, rates_to_match
 from xpe.settings import Run
 from xpe.store import Store
 from xpe.study import Study
@@ -57,20 +58,32 @@ def next_cohorts(items: Sequence[Item], store: Store, given_up: Callable[[Run], 
 
 
 def _needed(study: Study, store: Store) -> Iterator[Item]:
-    experiment = study.experiment
-    rates = {name: study.rate(arm, store) for name, arm in experiment.arms.items()}
+    experiment, chosen = study.experiment, chosen_rates(study, store)
     for name, arm in experiment.arms.items():
-        label, grid, rate = f"{study.name}: {name}", study.grid(arm), rates[name]
+        grid, rate = study.grid(arm), chosen[name]
         if len(grid) > 1:
-            yield from (Item(run, label, SEARCH) for runs in study.search(arm).values() for run in runs)
-        for seed in range(study.seeds):
-            run = study.run(arm, seed, rate or grid[len(grid) // 2])
-            children = study.tuned(run)
-            waiting = not all(store.finished(child) for child in children)
-            yield Item(run, label, SEEDS, rate is not None, with_weights=waiting)
-            record = store.record(run) if rate else None
-            if not record or record["status"] != "diverged":
-                ready = record is not None and store.finished(run, with_weights=waiting)
-                yield from (Item(child, f"{label} on {child.arm.sources}", TUNING, ready) for child in children)
-            if experiment.stability and (common := rates[experiment.reference(name)]):
-                yield Item(study.run(arm, seed, common), label, SEEDS)
+            yield from (
+                Item(run, f"{study.name}: {name}", SEARCH) for runs in study.search(arm).values() for run in runs
+            )
+        yield from _on_all_seeds(study, name, rate or grid[len(grid) // 2], store, ready=rate is not None)
+        if experiment.stability and (common := chosen[experiment.reference(name)]):
+            yield from _on_all_seeds(study, name, common, store)
+    if study.cross_checked:
+        for terms in [*experiment.pairs.values(), *experiment.contrasts.values()]:
+            for matched in rates_to_match(study, terms, chosen):
+                for name, rate in matched.items():
+                    yield from _on_all_seeds(study, name, rate, store)
+
+
+def _on_all_seeds(study: Study, name: str, rate: float, store: Store, ready: bool = True) -> Iterator[Item]:
+    """An arm's runs at one rate, and the runs that are tuned from them."""
+    label = f"{study.name}: {name}"
+    for seed in range(study.seeds):
+        run = study.run(study.experiment.arms[name], seed, rate)
+        children = study.tuned(run)
+        waiting = not all(store.finished(child) for child in children)
+        yield Item(run, label, SEEDS, ready, with_weights=waiting)
+        record = store.record(run) if ready else None
+        if not record or record["status"] != "diverged":
+            can_start = record is not None and store.finished(run, with_weights=waiting)
+            yield from (Item(child, f"{label} on {child.arm.sources}", TUNING, can_start) for child in children)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpe.compare import MARGINS, Comparison, Result
+from xpe.compare import Comparison
 from xpe.files import replacing
+from xpe.gather import Outcome
+from xpe.metrics import METRICS
 from xpe.settings import BASELINE, Arm, differences, digest
 from xpe.store import Store
-from xpe.tables import UNITS
 
 # Black, then Paul Tol's colour-blind-safe "muted" scheme.
 PALETTE = ["#000000", "#AA4499", "#117733", "#DDCC77", "#88CCEE", "#CC6677", "#44AA99", "#332288", "#999933", "#882255"]
@@ -49,18 +50,18 @@ def write_plots(comparison: Comparison, store: Store) -> list[Path]:
 def plots(comparison: Comparison, store: Store) -> dict[str, dict[str, Any]]:
     """What each plot shows, by the suffix of its files. One with nothing to show has empty "series"."""
     study, (group, metric) = comparison.study, comparison.primary
-    primary, score = comparison.rows(group, metric), f"{UNITS[metric]}, {group}"
+    primary, score = comparison.rows(group, metric), f"{METRICS[metric].label}, {group}"
     curves, by_rate, by_size = {}, {}, {}
     for row in primary.dropna(subset="mean").itertuples():
         by_size[row.arm] = row.arm, [row.params], [row.mean], [np.nan_to_num(row.sd)]
         # Arms train at their own rates, and a curve shows the rate at least as much as the arm.
-        if curve := _curve(comparison.results[row.arm]):
+        if curve := _curve(comparison.outcomes[row.arm]):
             curves[row.arm] = f"{row.arm} (rate {row.lr:.2g})", *curve
         search = study.search(study.experiment.arms[row.arm])
         if len(search) > 1:
-            scale = row.lr / comparison.results[row.arm].rate
-            dev = [[(store.record(run) or {})["metrics"].get("dev", {}) for run in runs] for runs in search.values()]
-            means = [np.mean([scores.get(metric, np.nan) for scores in seeds]) for seeds in dev]
+            scale = row.lr / comparison.outcomes[row.arm].rate
+            dev = [[store.metrics(run).get("dev", {}) for run in runs] for runs in search.values()]
+            means = [np.mean([scores.get(study.rate_metric, np.nan) for scores in seeds]) for seeds in dev]
             by_rate[row.arm] = row.arm, [rate * scale for rate in search], means
     counts = any(arm.control == "counts" for arm in study.experiment.arms.values())
     rate = "learning rate" + " (for the counts: pseudo-events)" * counts
@@ -69,7 +70,7 @@ def plots(comparison: Comparison, store: Store) -> dict[str, dict[str, Any]]:
         "_early": _differences(comparison, comparison.rows("train", "early_loss")),
         "_effects": _differences(comparison, comparison.effects),
         "_curves": _by_arm(comparison, "curves", curves, "step", "training loss (nats), mean of seeds"),
-        "_rates": _by_arm(comparison, "rates", by_rate, rate, f"dev {UNITS[metric]}"),
+        "_rates": _by_arm(comparison, "rates", by_rate, rate, f"dev {METRICS[study.rate_metric].label}"),
         "_params": _by_arm(comparison, "sizes", by_size, "trained parameters", f"{score}\n± sd of seeds"),
     }
     return {suffix: plot | {"title": study.name} for suffix, plot in shown.items()}
@@ -84,8 +85,10 @@ def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
             _series(row, f"{name}: {row.comparison}", PALETTE[0])
             for name, row in zip(names, rows.itertuples(), strict=True)
         ]
-        x = f"difference in {UNITS[metric]}; {'higher' if metric == 'accuracy' else 'lower'} is better"
-        panels.append({"kind": "differences", "series": series, "x": x, "margin": MARGINS[metric], "title": task})
+        x = f"difference in {METRICS[metric].label}; {'higher' if metric == 'accuracy' else 'lower'} is better"
+        panels.append(
+            {"kind": "differences", "series": series, "x": x, "margin": METRICS[metric].margin, "title": task}
+        )
     return _save({"series": panels, "kind": "panels"}, "findings", store)
 
 
@@ -94,12 +97,12 @@ def _series(row: Any, label: str, colour: str) -> list[Any]:
         label,
         colour,
         row.verdict,
-        [row.diff, row.low, row.high],
+        [row.diff, row.low, row.high] if row.seeds > 1 else [row.diff, -np.inf, np.inf],
         row.points if isinstance(row.points, list) else [],
     ]
 
 
-def _curve(result: Result) -> tuple[list[int], list[float]] | None:
+def _curve(result: Outcome) -> tuple[list[int], list[float]] | None:
     points = pd.DataFrame([point for record in result.records for point in record["curves"]["train"]])
     if points.empty:
         return None
@@ -126,8 +129,8 @@ def _differences(comparison: Comparison, rows: pd.DataFrame) -> dict[str, Any]:
     return {
         "kind": "differences",
         "series": series,
-        "x": f"{versus}: {UNITS[metric]}, {group}",
-        "margin": MARGINS[metric],
+        "x": f"{versus}: {METRICS[metric].label}, {group}",
+        "margin": METRICS[metric].margin,
     }
 
 

@@ -31,9 +31,9 @@ def predictions(
     layout = replace(_layout(run, fitted), **{key: value for key, value in spelling.items() if value})
     if spelling.get("date_order") and not spelling.get("time_format"):
         layout = replace(layout, time_format=None)
+    hub.check_unchanged(run.backbone)
     frame = layout.clean(layout.cells(file), file).assign(split="test")
     rows, data = (_texts if run.task.kind == "text" else _events)(run, frame, fitted)
-    hub.check_unchanged(run.backbone)
     hardware = choose(device, precision)
     positions, log_p = Passes(run, backbone_for(run, hardware), data).predict(learner.to(hardware.device), "test")
     if data.truncated:

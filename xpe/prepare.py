@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import torch
 
+from xpe import hub
 from xpe.backbone import Backbone, load_backbone, load_tokenizer, positions, skeleton
 from xpe.data.encode import Data, encode_events, encode_texts, fit_events
 from xpe.data.tables import Events, Texts
@@ -29,6 +30,7 @@ def room(run: Run) -> int:
 
 
 def backbone_for(run: Run, hardware: Hardware) -> Backbone:
+    hub.check_unchanged(run.backbone)
     seed = run.seed if run.trunk == "random" else None
     backbone = load_backbone(run.backbone, hardware, run.recipe.backbone_dropout, run.readout == "first", seed)
     if hardware.gpu:

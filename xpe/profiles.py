@@ -57,6 +57,9 @@ PAPER_TEXT = Preset(
         cycles=2,
         soft_lr_scale=100,
         patience=20,
+        forget_first_half=True,
+        decay_biases=False,
+        soft_rules_in_dual=False,
     ),
     (PAPER_RATE / 3, PAPER_RATE, PAPER_RATE * 3),
 )

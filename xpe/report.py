@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pandas as pd
 from tabulate import tabulate
 
+from xpe.catalogue import tidy
 from xpe.compare import Comparison, compare
 from xpe.files import write
 from xpe.findings import findings, readable
@@ -14,14 +15,15 @@ from xpe.markup import escape_markdown, to_markdown
 from xpe.plan import plan
 from xpe.plots import write_overview, write_plots
 from xpe.store import Store
-from xpe.study import Study, load_studies, rank
+from xpe.study import Study, rank
 from xpe.tables import write_tables
 
 GUIDE = """\
 An effect is an arm's score minus its reference's, with a 95% interval over seeds and test units. Accuracy is in \
 points (higher is better); losses are in nats (lower is better). The verdict is on the arm, not on the claim: \
 `equivalent` when the interval lies within ±1 point or ±0.01 nats, `better` or `worse` when the Holm-adjusted p is \
-below 0.05, and otherwise `inconclusive`. Where several comparisons speak to a claim, the row shows the largest \
+below 0.05, and otherwise `inconclusive`. Where the arms chose different rates, `better` and `worse` must also hold \
+at matched rates. Where several comparisons speak to a claim, the row shows the largest \
 real effect, or else the largest open one. The seeds that would settle a comparison assume that its estimate holds. \
 A verdict says little where a control does as well as the baseline."""
 ON_TEXT = """\
@@ -35,7 +37,7 @@ def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
         for folder in ("", "tables", "plots"):
             for leftover in (store.root / folder).glob("*.tmp"):  # of a report that was killed
                 leftover.unlink()
-        comparisons = [compare(study, store) for study in load_studies(store)]
+        comparisons = [compare(study, store) for study in tidy(store)]
         found = findings(comparisons)
         claims = readable(found)
         page = [f"# Results: {store.root.name}", to_markdown(claims), GUIDE, *map(_image, write_overview(found, store))]
@@ -53,7 +55,10 @@ def write_report(store: Store, fresh: Sequence[Study] = ()) -> str:
     if fresh:
         claims = claims[claims["table"].isin([study.name for study in fresh])]
     brief = claims[["table", "comparison", "effect", "95% interval", "verdict"]]
-    return tabulate(brief.to_numpy(), list(brief), disable_numparse=True) + f"\n\nReport: {store.root / 'REPORT.md'}"
+    doubted = found.loc[claims.index].dropna(subset="withheld")
+    lines = [tabulate(brief.to_numpy(), list(brief), disable_numparse=True), ""]
+    lines += [f"No verdict for {row.comparison} in {row.table}: {row.withheld}." for row in doubted.itertuples()]
+    return "\n".join([*lines, f"Report: {store.root / 'REPORT.md'}"])
 
 
 def _image(png: Path) -> str:
@@ -63,7 +68,7 @@ def _image(png: Path) -> str:
 def _best_runs(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
     """The folder to hand to `xpe predict` or `xpe export`, for each arm that trains weights."""
     study = comparison.study
-    for name, result in comparison.results.items():
+    for name, result in comparison.outcomes.items():
         records = [record for record in result.records if record["status"] == "done" and record.get("steps")]
         records.sort(key=lambda record: rank(record["metrics"]["dev"], study.setting.task.metric), reverse=True)
         best = {record["settings"]["arm"]["sources"]: record for record in records}

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from xpe.catalogue import require_studies
 from xpe.compare import Comparison, compare
 from xpe.figures import draw
 from xpe.findings import findings, readable
 from xpe.plots import plots
 from xpe.store import Store
-from xpe.study import require_studies
 from xpe.tables import tables
 
 GROUPS = ("source", "low_performing", "unseen", "seen")  # a language is shown in the first that holds it
@@ -30,7 +30,7 @@ class Results:
     def against(self, comparison: Comparison, reference: str) -> Comparison:
         """The same runs, with every arm compared with `reference`."""
         experiment = comparison.study.experiment
-        experiment = replace(experiment, references=dict.fromkeys(experiment.arms, reference))
+        experiment = replace(experiment, references=dict.fromkeys(experiment.arms, reference), headline=())
         return compare(replace(comparison.study, experiment=experiment), self.store)
 
     def findings(self, *experiments: str) -> pd.DataFrame:
@@ -66,7 +66,7 @@ class Results:
         """Test accuracy by arm, seed and language, with the language's script (in SIB-200) and narrowest group."""
         rows = [
             (name, record["settings"]["seed"], language, group, scores["accuracy"])
-            for name, result in comparison.results.items()
+            for name, result in comparison.outcomes.items()
             for record in result.records
             for language, scores in record["metrics"].get("languages", {}).items()
             for group in [next(g for g in GROUPS if language in record["groups"].get(g, ()))]

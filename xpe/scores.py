@@ -31,7 +31,8 @@ def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, Any], dict[st
     if not scored.index.equals(examples.index):
         raise RuntimeError("a run must score each test example exactly once")
     scored = scored.assign(unit=examples["unit"], part=examples["part"])
-    test, arrays = {}, {}
+    test, baselines = {}, {}
+    arrays: dict[str, np.ndarray] = {}
     for group, parts in data.groups.items():
         rows = scored[scored["part"].isin(parts)]
         if rows.empty:
@@ -42,7 +43,17 @@ def summarise(data: Data, scored: pd.DataFrame) -> tuple[dict[str, Any], dict[st
             from sklearn.metrics import average_precision_score
 
             test[group]["average_precision"] = float(average_precision_score(data.labels[rows.index], rows["log_odds"]))
+        constant = _constant(data, rows.index.to_numpy())
+        baselines[group] = means(constant)
+        arrays |= {f"{group}/constant_{m}": constant[m].groupby(rows["unit"]).mean().to_numpy() for m in METRICS}
         arrays[f"{group}/weight"] = units.size().to_numpy()
         arrays |= {f"{group}/{metric}": units[metric].mean().to_numpy() for metric in METRICS}
     languages = scored.groupby("part")[METRICS].mean().to_dict("index") if "source" in data.groups else {}
-    return {"test": test, "languages": languages}, arrays
+    return {"test": test, "constant": baselines, "languages": languages}, arrays
+
+
+def _constant(data: Data, positions: np.ndarray) -> pd.DataFrame:
+    """The outcomes of the best prediction that ignores the input: these examples' own shares of the classes."""
+    shares = np.bincount(data.labels[positions], minlength=len(data.fitted["classes"])) / len(positions)
+    log_p = np.log(shares.clip(min=1e-30))
+    return outcomes(data, positions, np.broadcast_to(log_p, (len(positions), len(log_p))))

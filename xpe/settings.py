@@ -5,10 +5,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from xpe.errors import UserError, check_choice, check_count, check_share
+from xpe.errors import UserError, check_choice, check_count, check_positive, check_share, check_type
 
+T = TypeVar("T")
 METHOD = 1  # Raise it when a change to the code, or to a default below, changes what a run computes.
 READOUTS = ("first", "last", "mean")
 HEADS = ("mlp", "wide_mlp", "lstm", "attention")
@@ -68,9 +69,8 @@ class Arm:
             check_count(input_width=self.input_width)
             if self.bridge == "attention" and self.input_width % 8:
                 raise UserError("input_width must be a multiple of the attention head's 8 heads")
-        for name in ("hidden_ratio", "lr_scale", "scale", "table_lr_scale"):
-            if not 0 < getattr(self, name) < float("inf"):
-                raise UserError(f"{name} must be positive and finite, not {getattr(self, name)!r}")
+        check_positive(hidden_ratio=self.hidden_ratio, scale=self.scale)
+        check_positive(lr_scale=self.lr_scale, table_lr_scale=self.table_lr_scale)
         if idle := sorted(differences(self).keys() - self._fields_in_use()):
             raise UserError(f"{', '.join(idle)} would have no effect in the arm {differences(self)}")
 
@@ -143,6 +143,23 @@ class Recipe:
     embedding_lr_scale: float = 1.0  # transactions: of the fields' embeddings
     patience: int | None = None  # evaluations in the second half without a better dev loss
     backbone_dropout: bool = False
+    forget_first_half: bool = False  # patience counts from the second half's best dev loss, not from the whole run's
+    decay_biases: bool = True  # whether weight decay reaches biases and the norms' gains
+    soft_rules_in_dual: bool = True  # whether DUAL's plain tokens take a soft prompt's rate and freedom from decay
+
+    def __post_init__(self) -> None:
+        check_count(steps=self.steps, batch=self.batch, length=self.length, cycles=self.cycles)
+        check_count(0, prompt=self.prompt, context=self.context)
+        check_count(**{name: n for name in ("evaluations", "patience") if (n := getattr(self, name)) is not None})
+        if self.context >= self.length:
+            raise UserError(f"context ({self.context}) must be shorter than length ({self.length})")
+        check_choice("readout", self.readout, (None, *READOUTS))
+        check_choice("head", self.head, ("linear", "dense"))
+        check_choice("optimiser", self.optimiser, ("adamw", "adafactor"))
+        check_share(warmup=self.warmup, weight_decay=self.weight_decay)
+        check_positive(clip=self.clip, readout_lr_scale=self.readout_lr_scale)
+        check_positive(soft_lr_scale=self.soft_lr_scale, embedding_lr_scale=self.embedding_lr_scale)
+        check_type(bool, **{each.name: getattr(self, each.name) for each in fields(self) if each.type is bool})
 
 
 @dataclass(frozen=True)
@@ -155,6 +172,13 @@ class Setting:
     rates: tuple[float, ...]
     search_seeds: int = 1
     method: int = field(default_factory=lambda: METHOD)
+
+    def __post_init__(self) -> None:
+        check_count(search_seeds=self.search_seeds, **{"the number of rates": len(self.rates)})
+        for rate in self.rates:
+            check_positive(**{"a rate": rate})
+        if list(self.rates) != sorted(set(self.rates)):
+            raise UserError(f"the rates must rise, not {self.rates}")
 
 
 @dataclass(frozen=True)
@@ -194,8 +218,15 @@ class Run:
         return self.task, self.arm.sources, self.backbone, self.recipe, self.seed, self.prompt, self.trunk, alone
 
 
+def unchecked(kind: type[T], saved: dict[str, Any]) -> T:
+    """A stored dataclass as it was written, so that a check which came later cannot lock it away."""
+    restored = object.__new__(kind)
+    vars(restored).update(saved)  # a field that came later keeps the class's default
+    return restored
+
+
 def read_shared(saved: dict[str, Any], **rebuilt: Any) -> dict[str, Any]:
     """Rebuild the task, backbone and recipe inside a `Run` or a `Setting` that was saved as JSON."""
     task = Task(**saved["task"] | {"languages": tuple(saved["task"]["languages"])})
-    rebuilt |= {"task": task, "backbone": Pretrained(**saved["backbone"]), "recipe": Recipe(**saved["recipe"])}
+    rebuilt |= {"task": task, "backbone": Pretrained(**saved["backbone"]), "recipe": unchecked(Recipe, saved["recipe"])}
     return saved | rebuilt

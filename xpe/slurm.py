@@ -16,6 +16,8 @@ from typing import Any
 
 import submitit
 
+import xpe
+from xpe import settings
 from xpe.cluster import Site
 from xpe.errors import UserError, one_line
 from xpe.jobs import ENDED, Job, job_states, largest_array, read_ledger, write_ledger
@@ -28,12 +30,20 @@ from xpe.study import Study
 
 ATTEMPTS = 3  # jobs that a run may fail in without getting further
 REQUEUES = 100  # time limits that one job may run into
+CODE_CHANGED = "xpe's code has changed since it was submitted; submit it again to go on with the code as it is now"
+
+
+def code_version() -> str:
+    """A queued job runs whatever code it finds, under the ids that the earlier code planned."""
+    package = Path(xpe.__file__).parent
+    files = sorted(path for path in package.rglob("*.py") if "experiments" not in path.relative_to(package).parts)
+    return digest([settings.METHOD, *(path.read_text("utf-8") for path in files)])
 
 
 def start(studies: Sequence[Study], options: Options, site: Site) -> None:
     options = replace(options, results=options.store.root.parent)
     name = "xpe-" + digest([str(options.store.root), *(study.name for study in studies)])[:6]
-    Driver(name, studies, options, site).advance(first=True)
+    Driver(name, studies, options, site, code_version()).advance(first=True)
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,14 @@ class Driver:
     studies: Sequence[Study]
     options: Options
     site: Site
+    code: str  # the version of xpe's code that planned the sweep
 
     def __call__(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, and a cancelled driver must not submit
-        self.advance(first=False)
+        if self.code == code_version():
+            self.advance(first=False)
+        else:
+            print(f"The sweep stops: {CODE_CHANGED}.")
 
     def advance(self, first: bool) -> None:
         """Submit what can run now and is in no queue. When there is nothing left to wait for, report."""
@@ -67,7 +81,7 @@ class Driver:
             live = set(sent) - ended.keys()
             follow = {ledger[item.run.id].id for cohort in due for item in cohort if item.run in live}
             cohorts = _to_submit(due, live, suspects)[: largest_array()]  # the next driver takes the rest
-            workers = [Worker(cohort, self.options) for cohort in cohorts]
+            workers = [Worker(cohort, self.options, self.code) for cohort in cohorts]
             submitted = self._submit(workers, self.site.worker(gpu=self.options.device != "cpu"))
             for cohort, job in zip(cohorts, submitted, strict=True):
                 follow.add(job.job_id)
@@ -100,8 +114,8 @@ class Driver:
 class Worker(submitit.helpers.Checkpointable):
     """Trains one cohort. Warned of its time limit or preemption, it saves after the step in hand and is requeued."""
 
-    def __init__(self, cohort: Sequence[Item], options: Options) -> None:
-        self.cohort, self.options = cohort, options
+    def __init__(self, cohort: Sequence[Item], options: Options, code: str) -> None:
+        self.cohort, self.options, self.code = cohort, options, code
 
     def __call__(self) -> None:
         stop, requeue, store = Event(), Event(), self.options.store
@@ -121,6 +135,8 @@ class Worker(submitit.helpers.Checkpointable):
         logging.getLogger("xpe").setLevel("INFO")
         log = submitit.JobEnvironment().paths.stdout
         try:
+            if self.code != code_version():
+                raise UserError(CODE_CHANGED)
             chosen = hardware.choose(self.options.device.replace("auto", "cuda"), self.options.precision)
         except UserError as error:
             for item in self.cohort:

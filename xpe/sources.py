@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from xpe.errors import UserError, check_count, check_share
 
+PLAIN_LAYERS = (nn.Sequential, nn.LayerNorm, nn.GELU, nn.SiLU, nn.ReLU, nn.Tanh)
+
 
 class CrossPromptEncoder(nn.Module):
     """A prompt of `n` vectors: a plain soft prompt, then a `ratio` of them from a table through `bridge`.
@@ -30,7 +32,7 @@ class CrossPromptEncoder(nn.Module):
         self.soft = nn.Parameter(soft[: n - encoded].clone()) if encoded < n else None
         self.table = nn.Parameter(table[n - encoded :].clone()) if encoded else None
         self.bridge = bridge if encoded else None
-        self.stochastic = any(isinstance(module, nn.Dropout) and module.p > 0 for module in self.modules())
+        self.stochastic = self.bridge is not None and not all(map(_draws_nothing, self.bridge.modules()))
 
     def forward(self, batch_size: int = 1) -> Tensor:
         """The prompt, (batch_size, n, d_model). A bridge's dropout is drawn for each example."""
@@ -39,6 +41,15 @@ class CrossPromptEncoder(nn.Module):
         if self.table is not None and self.bridge is not None:
             parts.append(self.bridge(self.table.expand(rows, -1, -1)))
         return (torch.cat(parts, dim=1) if parts else torch.empty(1, 0, self.d_model)).expand(batch_size, -1, -1)
+
+
+def _draws_nothing(module: nn.Module) -> bool:
+    """Only known layers are trusted: any other code may call `F.dropout` or add noise."""
+    if type(module) is nn.Dropout:
+        return module.p == 0
+    if type(module) in (nn.LSTM, nn.MultiheadAttention):
+        return not module.dropout
+    return type(module) in PLAIN_LAYERS or type(module).__module__ in ("xpe.bridges", nn.Linear.__module__)
 
 
 class TransactionEncoder(nn.Module):

@@ -3,7 +3,7 @@
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from xpe.errors import UserError, explained
 from xpe.files import read_json, write, write_json
 from xpe.settings import Run
 
-FORMAT = 1
+FORMAT = 2
 RECORD, SCORES, WEIGHTS, CHECKPOINT, FAILURE = (
     "run.json",
     "scores.npz",
@@ -44,6 +44,23 @@ class Store:
         if run.id not in self._records and (record := read_versioned(self.path(run.id, RECORD))):
             self._records[run.id] = record
         return self._records.get(run.id)
+
+    def metrics(self, run: Run) -> dict[str, Any]:
+        """Empty unless the run is done."""
+        record = self.record(run)
+        return record["metrics"] if record else {}
+
+    def precision(self, run: Run) -> str | None:
+        """What the run has been trained in so far, such as "bf16" or "bf16+fp32"."""
+        if record := self.record(run):
+            return record["precision"]
+        if not (checkpoint := self.path(run.id, CHECKPOINT)).exists():
+            return None
+        import torch
+
+        with suppress(Exception):  # training deals with a damaged checkpoint
+            return "+".join(torch.load(checkpoint, "cpu", weights_only=True, mmap=True)["progress"]["precisions"])
+        return None
 
     def scores(self, run: Run) -> dict[str, np.ndarray]:
         path = self.path(run.id, SCORES)

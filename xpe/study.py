@@ -1,14 +1,10 @@
-"""A study is one experiment in one setting: one table. It knows which runs that takes, and is saved with them."""
+"""A study is one experiment in one setting: one table. It knows which runs that takes."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from xpe.data import sib200
-from xpe.errors import UserError
 from xpe.experiment import Experiment
-from xpe.files import write_json
-from xpe.settings import CLASSICAL, HEADS, Arm, Run, Setting, digest, read_shared
-from xpe.store import FORMAT, Store, read_versioned
+from xpe.settings import CLASSICAL, HEADS, Arm, Run, Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +13,10 @@ class Study:
     experiment: Experiment
     setting: Setting
     seeds: int
+    script: str | None = None  # where the experiment is defined, seen from the results folder; "" if it is built in
+    left_out: tuple[str, ...] = ()  # the script's arms and contrasts that belong to the other testbed
+    rate_metric: str = "nll"  # the dev score that chooses rates
+    cross_checked: bool = True  # False: it was last run before rates were cross-checked, and those runs are not owed
 
     def run(self, arm: Arm, seed: int, rate: float) -> Run:
         s = self.setting
@@ -31,19 +31,6 @@ class Study:
     def search(self, arm: Arm) -> dict[float, list[Run]]:
         seeds = range(min(self.seeds, self.setting.search_seeds))
         return {rate: [self.run(arm, seed, rate) for seed in seeds] for rate in self.grid(arm)}
-
-    def rate(self, arm: Arm, store: Store) -> float | None:
-        """The best rate on dev, or None until the search is complete. If all diverged, the lowest."""
-        if len(grid := self.grid(arm)) == 1:
-            return grid[0]
-        ranks = {}
-        for rate, runs in self.search(arm).items():
-            records = [record for run in runs if (record := store.record(run))]
-            if len(records) < len(runs):
-                return None
-            each = [rank(record["metrics"].get("dev"), self.setting.task.metric) for record in records]
-            ranks[rate] = [sum(column) for column in zip(*each, strict=True)]
-        return min(ranks, key=ranks.__getitem__)
 
     @property
     def tuned_on(self) -> list[str]:
@@ -67,53 +54,7 @@ class Study:
 
 
 def rank(dev: dict[str, float] | None, metric: str) -> tuple[float, float]:
-    """The selection rule for checkpoints and rates; lower is better. Ties in accuracy go to the lower loss."""
+    """The order of dev scores; lower is better. Ties in accuracy go to the lower loss."""
     if dev is None:
         return float("inf"), float("inf")
     return -dev["accuracy"] if metric == "accuracy" else dev["nll"], dev["nll"]
-
-
-def register(study: Study, store: Store) -> Study:
-    """Save a study for `xpe report` and `xpe status`, and return it as saved.
-
-    A table keeps its settings: other settings get another name, and fewer seeds never replace more that are finished.
-    """
-    with store.lock("studies"):
-        saved = _read(store, study.name)
-        if saved and digest(saved.setting) != digest(study.setting):
-            study = replace(study, name=f"{study.name}_{digest(study.setting)[:6]}")
-            saved = _read(store, study.name)
-        if saved and saved.experiment.arms == study.experiment.arms and _complete(saved, store):
-            study = replace(study, seeds=max(study.seeds, saved.seeds))
-        write_json(store.root / "studies" / f"{study.name}.json", {"format": FORMAT} | asdict(study))
-    return study
-
-
-def load_studies(store: Store) -> list[Study]:
-    return [study for path in sorted(store.root.glob("studies/*.json")) if (study := _read(store, path.stem))]
-
-
-def require_studies(store: Store) -> list[Study]:
-    if studies := load_studies(store):
-        return studies
-    others = sorted(path.parent.name for path in store.root.parent.glob("*/studies"))
-    raise UserError(f"nothing has been run in {store.root}" + (f"; try the profile {others[0]}" if others else ""))
-
-
-def _complete(study: Study, store: Store) -> bool:
-    for arm in study.experiment.arms.values():
-        rate = study.rate(arm, store)
-        if rate is None or not all(store.finished(study.run(arm, seed, rate)) for seed in range(study.seeds)):
-            return False
-    return True
-
-
-def _read(store: Store, name: str) -> Study | None:
-    saved = read_versioned(store.root / "studies" / f"{name}.json")
-    if saved is None:
-        return None
-    experiment: dict[str, Any] = saved["experiment"]
-    experiment["arms"] = {label: Arm(**arm) for label, arm in experiment["arms"].items()}
-    experiment |= {name: tuple(value) for name, value in experiment.items() if isinstance(value, list)}
-    setting = read_shared(saved["setting"], rates=tuple(saved["setting"]["rates"]))
-    return Study(name, Experiment(**experiment), Setting(**setting), saved["seeds"])

@@ -1,5 +1,6 @@
 """A comparison as the tables that people read, with their notes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,12 @@ import pandas as pd
 from xpe.compare import Comparison
 from xpe.files import write
 from xpe.markup import escape_markdown, to_csv, to_latex, to_markdown
+from xpe.metrics import METRICS
 
-UNITS = {
-    "accuracy": "accuracy (%)",
-    "nll": "NLL (nats per event)",
-    "average_precision": "average precision",
-    "early_loss": "early loss (nats)",
-    "early_peak_gradient": "early peak gradient norm",
-}
+MATCHED = (
+    "Where a comparison's arms chose different rates, all of them ran at each. "
+    "Better or worse needs the same sign at every rate, and significance at one."
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,13 @@ def tables(comparison: Comparison) -> dict[str, Table]:
         parts["_published"] = *beside_published(comparison), [experiment.note]
     parts[""] = table, display(table, "arm"), footnotes(comparison)
     if len(effects):
-        parts["_effects"] = effects, display(effects, "effect"), [*_settling(effects), experiment.note]
+        parts["_effects"] = (
+            effects,
+            display(effects, "effect"),
+            [*_settling(effects), *_withheld(effects), experiment.note],
+        )
+    if len(comparison.matched):
+        parts["_matched"] = comparison.matched, display(comparison.matched, "comparison"), [MATCHED]
     return {
         suffix: Table(numbers, shown, " ".join(about + remarks).strip())
         for suffix, (numbers, shown, remarks) in parts.items()
@@ -60,11 +65,23 @@ def write_tables(comparison: Comparison, folder: Path) -> str:
 def number(value: float, metric: str, sign: str = "") -> str:
     if pd.isna(value):
         return ""
-    return f"{value:{sign}z.{1 if metric == 'accuracy' else 3}f}".replace("-", "−").replace("inf", "∞")
+    return f"{value:{sign}z.{METRICS[metric].digits}f}".replace("-", "−").replace("inf", "∞")
 
 
 def interval(row: Any) -> str:
     return "" if pd.isna(row.low) else f"[{number(row.low, row.metric, '+')}, {number(row.high, row.metric, '+')}]"
+
+
+def versus(row: Any) -> str:
+    return row.arm if pd.isna(row.reference) else f"{row.arm} − {row.reference}"
+
+
+def rates(row: Any) -> str:
+    """The arm's rate, and its reference's where that is another."""
+    if pd.isna(row.lr):
+        return "differ" if row.rates_differ else ""
+    own = f"{row.lr:.2g}†" if row.lr_at_edge else f"{row.lr:.2g}"
+    return own if pd.isna(row.reference_lr) or row.reference_lr == row.lr else f"{own} v {row.reference_lr:.2g}"
 
 
 def display(frame: pd.DataFrame, first: str) -> pd.DataFrame:
@@ -76,16 +93,16 @@ def display(frame: pd.DataFrame, first: str) -> pd.DataFrame:
         rows.append(
             {
                 "group": row.group,
-                "metric": UNITS[row.metric] if frame["metric"].nunique() > 1 else "",
-                first: row.arm,
+                "metric": METRICS[row.metric].label if frame["metric"].nunique() > 1 else "",
+                first: versus(row) if first == "comparison" else row.arm,
                 "mean ± sd": number(row.mean, row.metric) + (spread and f" ± {spread}"),
                 "published": number(row.published, row.metric),
                 "difference": number(row.diff, row.metric, "+"),
                 "95% interval": interval(row),
                 "p (Holm)": "" if pd.isna(row.p_holm) else "<0.001" if row.p_holm < 0.001 else f"{row.p_holm:.3f}",
-                "verdict": "" if pd.isna(row.verdict) else row.verdict + needed,
+                "verdict": "" if pd.isna(row.verdict) else row.verdict + ("‡" if pd.notna(row.withheld) else needed),
                 "parameters": "" if pd.isna(row.params) else f"{row.params:,}",
-                "rate": "" if pd.isna(row.lr) else f"{row.lr:.2g}" + "†" * bool(row.lr_at_edge),
+                "rate": rates(row),
             }
         )
     shown = pd.DataFrame(rows)
@@ -116,7 +133,7 @@ def describe(comparison: Comparison) -> list[str]:
     readout = f", {recipe.readout} readout" if recipe.readout else ""
     batch = f"{recipe.batch} texts" if task.kind == "text" else f"{recipe.batch} × {recipe.length} events"
     notes = [
-        f"Test {UNITS[task.metric]} on {task.name}.",
+        f"Test {METRICS[task.metric].label} on {task.name}.",
         f"Backbone: {_backbone(comparison)}, {backbone.layers} layers{readout}.",
         f"{recipe.steps:,} steps of {batch}; seeds: {study.seeds}.",
     ]
@@ -126,6 +143,12 @@ def describe(comparison: Comparison) -> list[str]:
         notes.append(f"Target languages are a fixed sample: {', '.join(study.tuned_on or task.languages)}.")
     if task.left_out:
         notes.append(f"Rows left out: {task.left_out}.")
+    if study.left_out:
+        notes.append(f"Left out, since they belong to the other testbed: {', '.join(study.left_out)}.")
+    if study.rate_metric != "nll" and len(study.setting.rates) > 1:
+        notes.append(f"Rates were chosen by dev {study.rate_metric}.")
+    if task.kind == "transactions" and not study.cross_checked:
+        notes.append("These runs predate a fix: the order of any events with the same time could leak their content.")
     if truncated := max((record["truncated"] for record in records), default=0):
         notes.append(f"Rows truncated to fit: {truncated}.")
     return notes
@@ -133,18 +156,34 @@ def describe(comparison: Comparison) -> list[str]:
 
 def footnotes(comparison: Comparison) -> list[str]:
     experiment, table = comparison.study.experiment, comparison.table
-    references = dict.fromkeys(table["reference"])
-    notes = [f"Differences are from the reference arm ({'; '.join(references)})."]
-    if len(references) > 1:
-        notes.append("An arm's reference is the nearest one above it.")
+    notes = [_references(comparison)]
+    if (table["lr"] != table["reference_lr"].fillna(table["lr"]))[table["lr"].notna()].any():
+        notes.append("A second rate is the reference's.")
     if table["lr_at_edge"].any():
         notes.append("† The rate is at the edge of its grid.")
     if any(arm.control == "counts" for arm in experiment.arms.values()):
         labelled = (table["metric"] == "average_precision").any()
         notes.append("The rate of the counts is their number of pseudo-events.")
         notes += ["A label is never an input, so here the counts are the prior."] * bool(labelled)
-    notes += _settling(table)
-    return [*notes, experiment.note]
+    return [*notes, *_settling(table), *_withheld(table), experiment.note]
+
+
+def _references(comparison: Comparison) -> str:
+    experiment, compared = comparison.study.experiment, defaultdict(list)
+    for name in experiment.pairs:
+        compared[experiment.reference(name)].append(name)
+    if len(compared) < 2:
+        return "".join(f"Differences are from the reference arm ({reference})." for reference in compared)
+    in_blocks = [name for reference, names in compared.items() for name in (reference, *names)]
+    if in_blocks == list(experiment.arms):
+        return f"An arm's reference is the nearest above it of: {'; '.join(compared)}."
+    each = (f"{reference} (for {'; '.join(names)})" for reference, names in compared.items())
+    return f"Differences are from {' and from '.join(each)}."
+
+
+def _withheld(frame: pd.DataFrame) -> list[str]:
+    reasons = frame.groupby("withheld", sort=False)["arm"].unique()
+    return [f"‡ No verdict for {'; '.join(arms)}: {reason}." for reason, arms in reasons.items()]
 
 
 def _settling(frame: pd.DataFrame) -> list[str]:
@@ -160,7 +199,7 @@ def _backbone(comparison: Comparison) -> str:
 
 
 def _records(comparison: Comparison) -> list[dict[str, Any]]:
-    return [record for result in comparison.results.values() for record in result.records]
+    return [record for result in comparison.outcomes.values() for record in result.records]
 
 
 def _precision(comparison: Comparison) -> str:

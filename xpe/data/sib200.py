@@ -12,6 +12,7 @@ from xpe.data.tables import SPLITS, Texts, cached, data_dir
 from xpe.errors import explained
 
 HUB = "Davlan/sib200"
+GROUPS = ("enarzho", "joshi5", "xlmr_seen", "low_performing", "supervised_target", "all")
 
 
 def members(group: str) -> list[str]:
