@@ -14,11 +14,12 @@ import transformers
 from torch import Tensor, nn
 from workloads import Workload
 
-from xpe import kernels
-from xpe.backbone import Backbone, attention_kernel
-from xpe.cohort import Cohort
-from xpe.hardware import Hardware
-from xpe.learner import HIDDEN, Learner
+from xpe.model import speedups
+from xpe.model.assembly import HIDDEN, build_learner
+from xpe.model.backbone import Backbone
+from xpe.model.hardware import Hardware
+from xpe.model.loading import attention_kernel
+from xpe.training.cohort import Cohort
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,17 @@ class Contender:
 
 
 def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
-    """`Cohort.step` and `Passes.score`, which are what `xpe run` spends its time in."""
+    """`Cohort.step` and `Passes.predict`, which are what `xpe run` spends its time in."""
     dropout = work.run.recipe.backbone_dropout
     model = _model(transformers.AutoModel, work, hardware.dtype, attention_kernel(hardware, dropout))
-    backbone = Backbone(model, hardware, dropout=dropout, first_only=work.run.readout == "first")
+    backbone = Backbone(model, hardware, dropout=dropout, first_only=work.run.read_at == "first")
     cohort = Cohort([replace(work.run, lr=work.run.lr * (1 + i / 10)) for i in range(runs)], backbone, work.data)
 
     def train(n: int) -> None:
         for step in work.steps[:n]:
             cohort.step(int(step), cohort.learners)
 
-    return Contender(train, lambda: [cohort.passes.score(learner, "dev") for learner in cohort.learners], runs)
+    return Contender(train, lambda: [cohort.passes.predict(learner, "dev") for learner in cohort.learners], runs)
 
 
 def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
@@ -103,7 +104,7 @@ def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
         return {name: x.to(hardware.device) for name, x in _pad(_rows(work, windows)).items()}
 
     if hardware.gpu:
-        kernels.compile_layers(model.base_model, lambda: None)
+        speedups.compile_layers(model.base_model, lambda: None)
     return _loop(work, hardware, model, optimiser, collate, lambda batch: model(**batch).loss)
 
 
@@ -111,7 +112,9 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
     """Transactions in plain PyTorch: under autocast or, tuned, with the backbone in the device's best precision."""
     options = (hardware.dtype, attention_kernel(hardware, dropout=False)) if tuned else (torch.float32, None)
     backbone = _model(transformers.AutoModel, work, *options).requires_grad_(False).to(hardware.device)
-    learner = Learner(work.run, work.data.fitted, work.config.hidden_size, work.config.hidden_size).to(hardware.device)
+    learner = build_learner(work.run, work.data.fitted, work.config.hidden_size, work.config.hidden_size).to(
+        hardware.device
+    )
     optimiser = torch.optim.AdamW(learner.parameters(), work.run.lr, fused=tuned or None)
 
     def collate(windows: np.ndarray) -> list[Tensor]:
@@ -127,7 +130,7 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
         return nn.functional.cross_entropy(learner.readout(hidden).flatten(0, 1), batch[2].flatten())
 
     if hardware.gpu and tuned:
-        kernels.compile_layers(backbone, lambda: None)
+        speedups.compile_layers(backbone, lambda: None)
     return _loop(work, hardware, learner, optimiser, collate, loss)
 
 
@@ -169,7 +172,7 @@ def _loop(
 
 def _model(auto: Any, work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
     config = copy.deepcopy(work.config)
-    config.num_labels = len(work.data.fitted["classes"])
+    config.num_labels = len(work.data.fitted.classes)
     return auto.from_config(config, dtype=dtype, attn_implementation=attention)
 
 

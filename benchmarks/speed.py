@@ -16,8 +16,8 @@ import transformers
 import workloads
 from contenders import now
 
-from xpe.backbone import layer_parameters
-from xpe.hardware import Hardware, choose
+from xpe.model.backbone import layer_parameters
+from xpe.model.hardware import Hardware, choose
 
 TRAINER, TUNED, COHORT, LIMIT = "(a) as documented", "(b) tuned by hand", "(c) xpe, cohort of 10", "(d) matmul limit"
 

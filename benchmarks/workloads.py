@@ -8,11 +8,15 @@ import pandas as pd
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from xpe import PAPER_METHODS, Arm, hub
-from xpe.backbone import load_tokenizer
-from xpe.data.encode import Data, encode_events, encode_texts, fit_events
-from xpe.data.tables import Events, Texts, assign_splits, data_dir
+from xpe import PAPER_METHODS, Arm
+from xpe.data.cache import data_dir
+from xpe.data.encode import Data, encode_events, encode_texts
+from xpe.data.fitted import fit_events
+from xpe.data.order import assign_splits
+from xpe.data.tables import Events, Texts
 from xpe.data.windows import scoring_windows, training_windows
+from xpe.model import hub
+from xpe.model.loading import load_tokenizer
 from xpe.profiles import MINILM, PAPER_EVENTS, PAPER_RATE, PAPER_TEXT, SMALL_EVENTS
 from xpe.settings import Pretrained, Run, Task
 
@@ -77,7 +81,7 @@ def _config(kind: Any, layers: int, width: int, inner: int, heads: int, **more: 
 def _texts(length: int) -> tuple[str, Data]:
     """SIB-200's joshi5 rows if they and the tokenizer are at hand, and else random rows of their mean length."""
     if (data_dir() / "sib200").exists() and isinstance(try_to_load_from_cache(MINILM, "tokenizer.json"), str):
-        from xpe.data import sib200
+        from xpe.data.builtin import sib200
 
         table = sib200.load()
         groups = {"source": table.sources["joshi5"]}

@@ -17,18 +17,21 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from xpe import BASELINE, hub
+from xpe import BASELINE
 from xpe.cli import main, parser
-from xpe.cohort import Cohort
-from xpe.data import birmingham, sib200, tasks
-from xpe.data.tables import Events, assign_splits
-from xpe.hardware import choose
-from xpe.options import Options
-from xpe.prepare import backbone_for, data_for
+from xpe.data import tasks
+from xpe.data.builtin import birmingham, sib200
+from xpe.data.order import assign_splits
+from xpe.data.tables import Events
+from xpe.launch.options import Options
+from xpe.model import hub
+from xpe.model.hardware import choose
 from xpe.profiles import QUICK_EVENTS, QUICK_TEXT
+from xpe.runs.store import Store
 from xpe.settings import Run
-from xpe.store import Store
-from xpe.train import Trainer
+from xpe.training.cohort import Cohort
+from xpe.training.inputs import backbone_for, data_for
+from xpe.training.loop import Trainer
 
 ROOT = Path(__file__).parents[1]
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 64}
@@ -106,7 +109,7 @@ def events(monkeypatch, fresh_tasks):
 @pytest.fixture(scope="session")
 def invented_sib200(own_data_folder):
     """SIB-200's files with a few invented rows, read by the real code."""
-    from xpe.data.tables import data_dir
+    from xpe.data.cache import data_dir
 
     for code in sib200.members("all"):
         (folder := data_dir() / "sib200" / "data" / code).mkdir(parents=True)

@@ -1,6 +1,7 @@
 """Each shortcut against the plain computation. Those that need CUDA run where there is one."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,10 @@ import torch
 import transformers
 from conftest import CPU, cohort_of
 
-from xpe import BASELINE, Arm, hardware, hub, kernels
-from xpe.backbone import attention_kernel, load_backbone
-from xpe.optim import StackedAdafactor
+from xpe import BASELINE, Arm
+from xpe.model import hardware, hub, speedups
+from xpe.model.loading import attention_kernel, load_backbone
+from xpe.training.optim import StackedAdafactor
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -29,11 +31,11 @@ def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
                     for x in (cohort.passes.codes, cohort.passes.numbers, cohort.passes.labels)
                 )
                 x = plain(codes, numbers)
-                if cohort.passes.text:
+                if cohort.run.task.kind == "text":
                     x, labels = torch.cat([x, stock.get_input_embeddings()(codes[:, :, 0])], dim=1), labels[:, :1]
                 hidden = stock(inputs_embeds=x).last_hidden_state[0]
                 read = {"first": hidden[:1], "last": hidden[-1:], "mean": hidden[-n:].mean(0, True), None: hidden}
-                logits = plain.readout(read[cohort.run.readout])
+                logits = plain.readout(read[cohort.run.read_at])
                 terms.append(torch.nn.functional.cross_entropy(logits, labels[0], reduction="none"))
             expected = torch.cat(terms).mean()
             (expected * cohort.weights[step]).backward()
@@ -58,13 +60,13 @@ def test_the_tuned_path_gives_the_stock_models_losses_and_gradients(make_run, ba
 @pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None)])
 def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, monkeypatch, name, readout):
     """Length buckets, layers traced once for all shapes, and the way on when a graph cannot be captured."""
-    graphs, compile_layers = [], kernels.compile_layers
+    graphs, compile_layers = [], speedups.compile_layers
 
     def backend(graph, inputs):
         graphs.append(torch._dynamo.lookup_backend("aot_eager")(graph, inputs))
         return graphs[-1]
 
-    monkeypatch.setattr(kernels, "compile_layers", lambda model, trial: compile_layers(model, trial, backend))
+    monkeypatch.setattr(speedups, "compile_layers", lambda model, trial: compile_layers(model, trial, backend))
     monkeypatch.setattr(hardware.Hardware, "gpu", True)
     monkeypatch.setattr(hardware.Hardware, "seed", lambda *_: None)
     monkeypatch.setattr(hardware.Hardware, "pass_tokens", lambda *_: 10_000)
@@ -78,8 +80,30 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     assert_matches_stock(cohort, backbones[name], steps=range(6))
     cohort.backward(0, cohort.learners[:1])
     assert len(graphs) <= traced + 2  # again only for a batch without padding, which has no mask
-    assert cohort.backbone.graphed.failed
     assert (cohort.run.prompt + cohort.passes.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
+
+
+@pytest.mark.filterwarnings("ignore")  # tracing warns of each Python value that it freezes, which is the point
+@pytest.mark.parametrize(("name", "readout"), [("bert", "mean"), ("llama", "last")])
+def test_a_graph_is_captured_once_for_each_shape_and_replayed_on_other_rows(
+    make_run, backbones, monkeypatch, name, readout
+):
+    """A trace stands in for a CUDA graph: it too records one pass, and never runs its Python again."""
+    captured = []
+
+    def capture(forward, example, pool):
+        captured.append(example[0].shape)
+        return torch.jit.trace(lambda x, lengths: forward(x, lengths), example, check_trace=False)
+
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
+    cohort = cohort_of(*(make_run(arm, name, layers=3, readout=readout, steps=30) for arm in (BASELINE, Arm(depth=1))))
+    monkeypatch.setattr(cohort.backbone, "graphed", speedups.Graphed(cohort.backbone._forward))
+    assert_matches_stock(cohort, backbones[name], steps=range(30))
+    assert not cohort.backbone.graphed.failed
+    assert 1 < len(captured) == len(set(cohort.longest)) < 30
 
 
 def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, monkeypatch):
@@ -90,7 +114,7 @@ def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, mo
     monkeypatch.setattr(torch._dynamo.config, "suppress_errors", False)
     cohort = cohort_of(make_run(layers=3))
     with pytest.warns(UserWarning, match="uncompiled"):
-        kernels.compile_layers(cohort.backbone.model, cohort.backbone.trial, broken)
+        speedups.compile_layers(cohort.backbone.model, cohort.backbone.trial, broken)
     assert_matches_stock(cohort, backbones["bert"], steps=[0])
 
 
@@ -151,13 +175,13 @@ def test_stacked_adafactor_equals_transformers(device):
 
 
 def test_shared_dropout_is_dropout():
-    x, noise = torch.ones(12, 50, 500), kernels.SharedDropout(4, 0, 0)
+    x, noise = torch.ones(12, 50, 500), speedups.SharedDropout(4, 0, 0)
     with noise:
         first, second = (torch.nn.Dropout(0.1)(x) for _ in range(2))
         assert torch.equal(torch.nn.Dropout(0.1).eval()(x), x)
     with noise:
         next_pass = torch.nn.Dropout(0.1)(x[:4])
-    with kernels.SharedDropout(4, 0, 1):
+    with speedups.SharedDropout(4, 0, 1):
         next_step = torch.nn.Dropout(0.1)(x)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.004)
@@ -170,7 +194,7 @@ def test_shared_dropout_is_dropout():
 def test_the_backbones_dropout_is_on_only_where_asked_and_never_in_scoring(make_run):
     quiet, noisy = (cohort_of(make_run(backbone_dropout=on)) for on in (False, True))
     assert abs(quiet.backward(0, quiet.learners) - noisy.backward(0, noisy.learners)) > 1e-4
-    scores = [cohort.passes.score(cohort.learners[0], "dev")["nll"].tolist() for cohort in (quiet, noisy)]
+    scores = [cohort.passes.predict(cohort.learners[0], "dev").log_p for cohort in (quiet, noisy)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 
 

@@ -13,15 +13,15 @@ import pytest
 from conftest import ROOT, needs_latex, options_of, typeset
 from nbclient import NotebookClient
 
-from xpe import hub
-from xpe.catalogue import load_studies
 from xpe.data import tasks
-from xpe.data.tables import data_dir
-from xpe.options import studies_for
-from xpe.plan import plan
+from xpe.data.cache import data_dir
+from xpe.launch.studies import studies_for
+from xpe.model import hub
 from xpe.results import Results
+from xpe.runs.catalogue import load_studies
+from xpe.runs.plan import plan
+from xpe.runs.store import Store
 from xpe.settings import digest
-from xpe.store import Store
 
 SMALL = ROOT / "results" / "small"
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
@@ -86,7 +86,7 @@ def test_the_readme_shows_the_reports_findings():
     found["task"] = found["table"].str.rpartition("_")[2]
     assert shown[2:] == found[["task", "comparison", "effect", "95% interval", "verdict"]].to_numpy().tolist()
     assert len(found) == 18
-    assert all(f"{each.study.seeds} seeds" in section for each in results.comparisons)
+    assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
     report = (SMALL / "REPORT.md").read_text()
     assert all(interval in report for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
@@ -98,7 +98,7 @@ def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
 
 def test_the_supervised_table_names_the_languages_that_it_tuned_on():
     (table,) = Results("small", ROOT / "results").of("08")
-    tuned = {record["settings"]["arm"]["sources"] for record in table.outcomes["XPE"].records}
+    tuned = {record.sources for record in table.outcomes["XPE"].records}
     assert set(re.findall(r"[a-z]{3}_[A-Z][a-z]{3}", (SMALL / "tables/08_supervised_sib200.md").read_text())) == tuned
 
 

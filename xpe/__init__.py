@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         gen_lstm_head,
         gen_mlp_head,
     )
-    from xpe.sources import CrossPromptEncoder, TransactionEncoder
+    from xpe.model.encoders import CrossPromptEncoder, TransactionEncoder
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,5 +39,5 @@ def __getattr__(name: str) -> Any:
     if name == "stats":
         return import_module("xpe.stats")
     if name in __all__:
-        return getattr(import_module("xpe.sources" if name.endswith("Encoder") else "xpe.bridges"), name)
+        return getattr(import_module("xpe.model.encoders" if name.endswith("Encoder") else "xpe.bridges"), name)
     raise AttributeError(f"module 'xpe' has no attribute {name!r}")

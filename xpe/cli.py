@@ -4,91 +4,47 @@ import argparse
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from xpe.data import builtin
 from xpe.errors import UserError, one_line
 from xpe.profiles import PROFILES
-from xpe.settings import READOUTS
+from xpe.settings import READ_AT
 
 if TYPE_CHECKING:
-    from xpe.options import Options
-    from xpe.plan import Item
+    from xpe.launch.options import Options
 
 
 def run(names: Sequence[str], options: "Options") -> int:
     """train what the experiments lack, then write their tables, plots and report"""
-    from xpe.catalogue import load_studies, place, register
-    from xpe.options import studies_for
-    from xpe.plan import plan
-    from xpe.report import write_report
+    from xpe.launch import sweep
 
-    store = options.store
-    if options.slurm and not options.dry_run:
-        from xpe import slurm
-        from xpe.cluster import read_site
-
-        site = read_site()
-    if not options.dry_run:
-        store.prepare()
-    asked = studies_for(names, options)
-    saved = load_studies(store)
-    items = plan([place(study, saved, store) for study in asked], store)
-    _check_precision(items, options)
-    todo = [item for item in items if not item.finished(store)]
-    if options.dry_run:
-        return _dry_run(todo)
-    if todo:
-        from xpe import hardware, prepare
-        from xpe.sweep import sweep
-        from xpe.train import Trainer
-
-        chosen = None if options.slurm else hardware.choose(options.device, options.precision)
-        prepare.check(item.run for item in todo)
-        if chosen:
-            print(f"Training {len(todo)} runs on {chosen.name} in {chosen.precision}.", flush=True)
-    else:
-        print("Nothing to train.")
-    studies = [register(study, store) for study in asked]
-    if todo:
-        if chosen is None:
-            slurm.start(studies, options, site)
-            return 0
-        sweep(studies, Trainer(store, chosen, options.checkpoint_every))
-    print(write_report(store, studies))
-    if missing := sum(not item.finished(store) for item in plan(studies, store)):
-        print(f"xpe: {missing} runs are missing; `xpe status` gives the causes", file=sys.stderr)
-    return 1 if missing else 0
+    return sweep.run(names, options)
 
 
 def fetch(names: Sequence[str], options: "Options") -> int:
     """download data and models, so that compute nodes can be offline"""
-    from xpe import prepare
-    from xpe.options import studies_for
-    from xpe.plan import plan
+    from xpe.launch import sweep
 
-    studies = studies_for(names, options)
-    prepare.check(item.run for item in plan(studies, options.store))
-    for task, backbone in dict.fromkeys((study.setting.task, study.setting.backbone) for study in studies):
-        print(f"Ready: {task.name} on {backbone.name}")
+    sweep.fetch(names, options)
     return 0
 
 
 def status(_: Sequence[str], options: "Options") -> int:
     """count the runs done, running, queued and failed, with each failure's cause and log"""
-    from xpe.catalogue import require_studies
-    from xpe.status import describe
+    from xpe.launch.status import summary
+    from xpe.runs.catalogue import require_studies
 
-    print(describe(require_studies(options.store), options.store))
+    print(summary(require_studies(options.store), options.store))
     return 0
 
 
 def report(_: Sequence[str], options: "Options") -> int:
     """rebuild tables, plots and REPORT.md from finished runs"""
-    from xpe.catalogue import require_studies
-    from xpe.report import write_report
+    from xpe.report.page import write_report
+    from xpe.runs.catalogue import require_studies
 
     require_studies(options.store)
     options.store.prepare()
@@ -98,8 +54,8 @@ def report(_: Sequence[str], options: "Options") -> int:
 
 def predict(**given: Any) -> int:
     """write a run's predictions for the rows of a file to standard output, as CSV"""
-    from xpe.markup import to_csv
-    from xpe.predict import predictions
+    from xpe.inference.predict import predictions
+    from xpe.report.markup import to_csv
 
     sys.stdout.buffer.write(to_csv(predictions(**given)).encode())
     return 0
@@ -107,37 +63,10 @@ def predict(**given: Any) -> int:
 
 def export(run_dir: Path, out_dir: Path) -> int:
     """write a text run as a prompt-tuning adapter that stock PEFT loads"""
-    from xpe.export import write_adapter
+    from xpe.inference.export import write_adapter
 
     classes = write_adapter(run_dir, out_dir)
     print(f"Wrote {out_dir}. Load its base model with num_labels={len(classes)}; labels.json names the classes.")
-    return 0
-
-
-def _check_precision(items: Sequence["Item"], options: "Options") -> None:
-    """Precision is no part of a run's id, so runs in another one would stand in for those that were asked for."""
-    if options.precision == "auto":
-        return
-    store = options.store
-    others = Counter(store.precision(item.run) for item in items)
-    del others[None], others[options.precision]
-    if others:
-        raise UserError(
-            f"{others.total()} of these runs in {store.root} were trained in {' or '.join(map(str, others))}. "
-            f"For {options.precision}, name another folder with --results; to use them, leave out --precision"
-        )
-
-
-def _dry_run(todo: Sequence["Item"]) -> int:
-    from tabulate import tabulate
-
-    from xpe.cost import flop
-
-    runs, cost = Counter(item.label for item in todo), dict.fromkeys((item.label for item in todo), 0.0)
-    for item in todo:
-        cost[item.label] += flop(item.run) / 1e12
-    print(tabulate([(label, runs[label], cost[label]) for label in runs], ["arm", "runs", "TFLOP"], floatfmt=",.2f"))
-    print(f"\n{len(todo)} runs to do: about {sum(cost.values()):,.1f} TFLOP in the backbone, without early stops.")
     return 0
 
 
@@ -181,10 +110,10 @@ def _add_sweep_options(sub: argparse.ArgumentParser, command: object) -> None:
     if command in (run, fetch):
         add("experiments", nargs="*", metavar="EXPERIMENT", help="numbers (02) or script paths; default 01 to 06")
     add("--profile", choices=PROFILES, default="quick", help="the scale (default quick)")
-    add("--task", help="cldr, sib200, birmingham or a task file (default: the profile's)")
+    add("--task", help=f"{', '.join(builtin.NAMES)} or a task file (default: the profile's)")
     add("--backbone", help="a Hugging Face name or a model folder")
     add("--layers", type=int, metavar="N", help="keep the backbone's first N layers")
-    add("--readout", choices=READOUTS, help="where a text is read")
+    add("--readout", choices=READ_AT, help="where a text is read")
     add("--head", choices=("linear", "dense"), help="the readout: one Linear, or XLM-R's classification head")
     add("--seeds", type=int, metavar="N", help="seeds for each arm")
     add("--steps", type=int, metavar="N", help="training steps for each run")
@@ -211,10 +140,11 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             raise UserError(f"unknown option {unknown[0]}; see xpe {command.__name__} --help")
         if command not in SWEEP_COMMANDS:
             sys.exit(command(**given))
-        from xpe.options import Options
+        from xpe.launch.options import Options
 
-        names = given.pop("experiments") + rest or os.environ.get("XPE_EXPERIMENTS", "01 02 03 04 05 06").split()
-        sys.exit(command(names, Options(**given)))
+        names = given.pop("experiments") + rest
+        usual = os.environ.get("XPE_EXPERIMENTS", "01 02 03 04 05 06").split()
+        sys.exit(command(names or usual, Options(**given)))
     except UserError as error:
         print(f"xpe: {one_line(error)}", file=sys.stderr)
         sys.exit(2)

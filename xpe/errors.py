@@ -26,8 +26,9 @@ def explained(context: str) -> Iterator[None]:
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         names = list(map(str, choices))
-        hint = "".join(f"; the nearest is {near!r}" for near in get_close_matches(str(value), names, 1))
-        listed = ", ".join(names[:20]) + ", …" * (len(names) > 20)
+        nearest = get_close_matches(str(value), names, 1)
+        hint = f"; the nearest is {nearest[0]!r}" if nearest else ""
+        listed = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
         raise UserError(f"{name} must be one of {listed}, not {value!r}{hint}")
 
 

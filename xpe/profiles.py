@@ -1,6 +1,6 @@
 """A profile is a scale. Options override single fields of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from xpe.settings import Recipe
 
@@ -34,7 +34,10 @@ class Profile:
     search_seeds: int
     text: Preset
     transactions: Preset
-    sib200_languages: tuple[str, ...] = ()  # the targets to score; empty for all
+    languages: dict[str, tuple[str, ...]] = field(default_factory=dict)  # task → the targets to score, unless all
+
+    def preset(self, testbed: str) -> Preset:
+        return getattr(self, testbed)
 
 
 SHORT_TEXT = Recipe(
@@ -78,7 +81,7 @@ PAPER_EVENTS = Preset(
 
 
 PROFILES = {
-    "quick": Profile(("cldr",), 3, 1, QUICK_TEXT, QUICK_EVENTS, SIB200_SAMPLE),
-    "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, SIB200_SAMPLE),
+    "quick": Profile(("cldr",), 3, 1, QUICK_TEXT, QUICK_EVENTS, {"sib200": SIB200_SAMPLE}),
+    "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, {"sib200": SIB200_SAMPLE}),
     "paper": Profile(("sib200", "birmingham"), 10, 2, PAPER_TEXT, PAPER_EVENTS),
 }

@@ -1,25 +1,19 @@
-"""The two shapes that a task's data takes, and the cache that spares reading its files twice."""
+"""The two shapes that a task's data takes."""
 
 import hashlib
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import ClassVar
 
 import pandas as pd
-from platformdirs import user_cache_path
 
-from xpe.data.cleaning import Layout
+from xpe.data.order import SPLITS
+from xpe.data.reading.layout import Layout
 from xpe.errors import check_choice
-from xpe.files import replacing
-from xpe.settings import digest
-
-SPLITS = ("train", "dev", "test")
-CACHE_VERSION = 2  # Raise it when a change to the code changes what a task's files are read as.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Table:
+class Origin:
     """What a table remembers of its files."""
 
     layout: Layout = field(default_factory=lambda: Layout({"text": "text"}))
@@ -28,12 +22,14 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Texts(Table):
+class Texts(Origin):
     """Labelled texts, with the columns split, language, unit, label and text."""
 
     frame: pd.DataFrame
     sources: dict[str, list[str]]  # named sets of training languages; the first is the default
     targets: dict[str, list[str]]  # named sets of languages to score
+    tuning: dict[str, list[str]] = field(default_factory=dict)  # further named sets, for `Experiment.tune_on`
+    kind: ClassVar[str] = "text"
 
     def groups(self, sources: str | None, sample: Sequence[str] = ()) -> dict[str, list[str]]:
         """The languages of each group, `source` first. A run that trains on one language is scored on that alone."""
@@ -48,9 +44,18 @@ class Texts(Table):
         }
         return {"source": trained} | {name: codes for name, codes in targets.items() if codes}
 
+    @property
+    def roles(self) -> object:
+        """What a task file says beyond its frame."""
+        return self.sources
+
+    @property
+    def language_sets(self) -> dict[str, list[str]]:
+        return self.sources | self.targets | self.tuning
+
 
 @dataclass(frozen=True, eq=False)
-class Events(Table):
+class Events(Origin):
     """Events sorted by entity and time, with the columns split, entity, time and the fields named here."""
 
     frame: pd.DataFrame
@@ -58,20 +63,20 @@ class Events(Table):
     numeric: tuple[str, ...]
     next: str | None  # the categorical field to predict for the following event; None: this event's column "label"
     classes: int = 32  # of `next`: its commonest values and "other"
+    kind: ClassVar[str] = "transactions"
 
+    def groups(self, sources: str | None = None, sample: Sequence[str] = ()) -> dict[str, list[str]]:
+        """The test entities are one group."""
+        return {"unseen": ["unseen"]}
 
-def data_dir() -> Path:
-    return Path(os.environ.get("XPE_DATA_DIR") or user_cache_path("xpe")).expanduser().resolve()
+    @property
+    def roles(self) -> object:
+        """What a task file says beyond its frame."""
+        return self.next
 
-
-def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """`read()`, kept as Parquet for as long as `files` stay as they are."""
-    stamp = digest([CACHE_VERSION, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files)])
-    path = data_dir() / "tables" / f"{name}-{stamp}.parquet"
-    if not path.exists():
-        with replacing([path]) as (scratch,):
-            read().to_parquet(scratch, index=False)
-    return pd.read_parquet(path)
+    @property
+    def language_sets(self) -> dict[str, list[str]]:
+        return {}
 
 
 def content_hash(frame: pd.DataFrame) -> str:
@@ -82,14 +87,3 @@ def content_hash(frame: pd.DataFrame) -> str:
         else:
             sha.update(column.to_numpy("datetime64[s]" if column.dtype.kind == "M" else "float64").tobytes())
     return sha.hexdigest()[:16]
-
-
-def fixed_order(keys: Sequence[str]) -> list[str]:
-    """A shuffle that depends on no seed and no library version."""
-    return sorted(keys, key=lambda key: hashlib.sha256(key.encode()).digest())
-
-
-def assign_splits(keys: Sequence[str]) -> dict[str, str]:
-    """70% of the keys to train, 10% to dev and 20% to test."""
-    n = len(keys)
-    return {key: SPLITS[(10 * i >= 7 * n) + (10 * i >= 8 * n)] for i, key in enumerate(fixed_order(keys))}

@@ -4,34 +4,32 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from xpe.data import builtin
 from xpe.data.tables import Events, Texts, content_hash
 from xpe.errors import UserError, check_choice
 from xpe.settings import Task, digest
 
-BUILT_IN = ("cldr", "sib200", "birmingham")
-
 
 @cache
 def _load(name: str) -> tuple[Texts | Events, str]:
-    if name in BUILT_IN:
-        table = import_module(f"xpe.data.{name}").load()
+    if name in builtin.NAMES:
+        table = import_module(f"xpe.data.builtin.{name}").load()
         return table, content_hash(table.frame)
-    from xpe.data import taskfile
+    from xpe.data.user import taskfile
 
     table = taskfile.load(Path(name))
-    roles = table.sources if isinstance(table, Texts) else table.next
-    return table, digest([content_hash(table.frame), list(table.frame), roles])
+    return table, digest([content_hash(table.frame), list(table.frame), table.roles])
 
 
 def identify(name: str, languages: tuple[str, ...] = ()) -> Task:
     """Download or read the task's data, and hash it."""
     file = Path(name).expanduser()
     if file.suffix.lower() != ".toml":
-        check_choice("--task, unless it is a .toml file,", name, BUILT_IN)
-    path = None if name in BUILT_IN else str(file.absolute())
+        check_choice("--task, unless it is a .toml file,", name, builtin.NAMES)
+    path = None if name in builtin.NAMES else str(file.absolute())
     table, content = _load(path or name)
     left_out = "; ".join(f"{n:,} {reason}" for reason, n in table.left_out.items() if n)
-    return Task(file.stem, "text" if isinstance(table, Texts) else "transactions", content, languages, path, left_out)
+    return Task(file.stem, table.kind, content, languages, path, left_out)
 
 
 def table_of(task: Task) -> Texts | Events:

@@ -1,0 +1,49 @@
+"""What a driver decides, without a cluster."""
+
+from dataclasses import replace
+
+from xpe import Arm
+from xpe.launch.jobs import Job
+from xpe.launch.policy import Decision, Sent, decide, forgiven
+from xpe.runs.plan import SEARCH, SEEDS, Item
+from xpe.settings import Pretrained, Recipe, Run, Task
+
+RUN = Run(Arm(), Task("t", "text", ""), Pretrained("", "", 1), Recipe(1, 1, 1, 1), 0, 1.0)
+A, B = (Item(replace(RUN, lr=lr), "", SEARCH) for lr in (1.0, 2.0))
+LATER = [Item(replace(RUN, seed=seed), "", SEEDS) for seed in (1, 2, 3)]
+
+
+def sent(state, attempt=1, sweep="ours", **facts):
+    return {item.run: Sent(Job("7_0", "log", sweep, attempt, None), state, **facts) for item in (A, B)}
+
+
+def decided(standing, finished=(), most=10):
+    items = [A, B, *LATER]
+    return decide("ours", items, {item.run for item in items if item not in finished}, standing, most)
+
+
+def test_the_earliest_unfinished_stage_goes_first_in_arrays_that_fit():
+    assert decided({}) == Decision(submit=[[A, B]])
+    assert decided({}, finished=[A, B], most=2) == Decision(submit=[LATER[:1], LATER[1:2]])
+
+
+def test_what_is_in_the_queue_is_followed_and_not_sent_again():
+    assert decided(sent("PENDING")) == Decision(follow={"7_0"})
+
+
+def test_a_run_that_dies_silently_gets_its_last_attempt_alone_and_is_then_given_up():
+    assert decided(sent("FAILED", 1)).submit == [[A, B]]
+    assert decided(sent("FAILED", 2)).submit == [[A], [B]]
+    assert decided(sent("FAILED", 2, gave_cause=True)).submit == [[A, B]]
+    last = decided(sent("FAILED", 3))
+    assert (set(last.give_up), last.submit) == ({A.run, B.run}, [[item] for item in LATER])
+
+
+def test_a_run_that_got_further_starts_counting_again():
+    assert decided(sent("TIMEOUT", 3, got_further=True)) == Decision(submit=[[A, B]])
+
+
+def test_only_its_own_cancellation_stops_a_sweep_and_asking_again_forgives_it():
+    assert decided(sent("CANCELLED")).cancelled
+    assert decided(sent("CANCELLED", sweep="other")).submit == [[A, B]]
+    assert decided({run: forgiven(each) for run, each in sent("CANCELLED", 3).items()}).submit == [[A, B]]

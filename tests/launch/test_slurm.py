@@ -1,0 +1,279 @@
+"""Sweeps on a real SLURM: the one-node cluster of slurm/local-cluster, and never a site's own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, tables
+
+from xpe.launch.jobs import Job, ask, largest_array
+
+CONF = Path(os.environ.get("SLURM_CONF", "/nonexistent"))
+pytestmark = [
+    pytest.mark.xdist_group("slurm"),  # one after another, since each waits for an empty queue
+    pytest.mark.skipif(
+        not (CONF.exists() and "ClusterName=local" in CONF.read_text()),
+        reason='no trial cluster; start one with eval "$(MAX_ARRAY_SIZE=3 slurm/local-cluster up DIR)"',
+    ),
+]
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """A project folder with a space in its path, which shares this environment as its .venv."""
+    shutil.copytree(ROOT / "slurm", (folder := tmp_path / "my clone") / "slurm")
+    (folder / ".venv").symlink_to(sys.prefix)
+    (folder / "slurm" / "site.toml").write_text("cpus = 2\ntime_minutes = 60\n")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the node advertises more cores than it has
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield folder
+    torch.set_num_threads(threads)
+    ours = [line.split()[0] for line in ask("squeue", "-h", "-o", "%F %Z").splitlines() if str(tmp_path) in line]
+    subprocess.run(["scancel", *ours], capture_output=True)
+    until(lambda: not queue())
+
+
+@pytest.fixture
+def tiny(backbones):
+    return ["--profile", "quick", "--backbone", backbones["bert"], "--device", "cpu", "--steps", "10"]
+
+
+def until(condition, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return value
+
+
+def queue(*options):
+    return ask("squeue", "-h", "-r", "-o", "%i", *options).split()
+
+
+def sbatch(*words, before=()):
+    return ask("sbatch", "--parsable", *before, "slurm/ablate.sh", *map(str, words))
+
+
+def finish():
+    until(lambda: not queue())
+
+
+def run(*words):
+    return subprocess.run([".venv/bin/xpe", *words], capture_output=True, text=True)
+
+
+def ledger(clone, profile="quick"):
+    return json.loads((clone / "results" / profile / "slurm" / "ledger.json").read_text())
+
+
+def scripts(clone):
+    """The batch scripts of the workers, and those of the drivers."""
+    texts = [path.read_text() for path in clone.glob("results/*/slurm/*_submission.sh")]
+    return [text for text in texts if "--dependency" not in text], [text for text in texts if "--dependency" in text]
+
+
+def test_the_whole_study_gives_the_tables_of_a_local_run(clone, tiny, xpe, tmp_path):
+    (clone / "slurm" / "site.toml").write_text('partition = "main"\nmax_jobs = 2\nsetup = ["echo set up"]\n')
+    sbatch(*tiny, "--seeds", 2, before=["--partition=gpu", "--account=lab"])
+    finish()
+    assert xpe("run", "01", "02", "03", "04", "05", "06", "09", *tiny, "--seeds", 2)[0] == 0
+    assert tables(clone / "results") == tables(tmp_path / "results")
+    assert run("status").stdout == "36 done, 0 running, 0 queued, 0 failed\n"
+    jobs = {job["id"]: job for job in ledger(clone).values()}
+    assert len(jobs) == 6
+    assert len({name.partition("_")[0] for name in jobs}) == -(-6 // largest_array())
+    workers, drivers = scripts(clone)
+    assert all("--partition=gpu" in text and "--account=lab" in text for text in workers + drivers)
+    assert all("%2" in text and "HF_HUB_OFFLINE=1" in text and "xpe-compile" in text for text in workers)
+    assert not any("wckey" in text or "--gres" in text for text in workers + drivers)
+    assert all("--dependency=afterany:" in text for text in drivers)
+    assert all("set up" in Path(job["log"]).read_text() for job in jobs.values())
+
+    assert "Nothing to train" in run("run", "--slurm", *tiny, "--seeds", "2").stdout
+    assert not queue()
+
+
+def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone, tiny, invented_sib200):
+    (clone / "tuned.py").write_text(
+        "from xpe import *\nEXPERIMENT = Experiment('', {'a': BASELINE}, group='source', tune_on='enarzho')"
+    )
+    # The small profile searches rates. Its sample of languages holds none of this group, so the sample is lifted.
+    (clone / "sitecustomize.py").write_text(
+        "import dataclasses, xpe.profiles as p\n"
+        "p.PROFILES['small'] = dataclasses.replace(p.PROFILES['small'], languages={'sib200': ('eng_Latn', 'yor_Latn')})"
+    )
+    sbatch(
+        "tuned.py",
+        *tiny,
+        "--profile",
+        "small",
+        "--task",
+        "sib200",
+        "--seeds",
+        2,
+        before=[f"--export=ALL,PYTHONPATH={clone}"],
+    )
+    finish()
+    order = []
+    for run_id, job in ledger(clone, "small").items():
+        settings = json.loads((clone / "results/small/runs" / run_id / "run.json").read_text())["settings"]
+        order.append((int(job["id"].partition("_")[0]), "tune" if settings["parent"] else f"seed {settings['seed']}"))
+    assert [stage for _, stage in sorted(order)] == ["seed 0"] * 3 + ["seed 1"] + ["tune"] * 2
+    assert "missing" not in (clone / "results/small/REPORT.md").read_text().lower()
+
+
+def test_a_users_bridge_and_task_file_reach_the_workers(clone, tiny, xpe, tmp_path):
+    shutil.copytree(ROOT / "examples", clone / "examples")
+    options = ["examples/residual.py", "--task", "examples/messages.toml", *tiny, "--seeds", "1"]
+    sbatch(*options)
+    finish()
+    assert xpe("run", *options)[0] == 0
+    assert tables(clone / "results") == tables(tmp_path / "results")
+
+
+def test_a_worker_without_its_gpu_fails_and_does_not_use_the_cpu(clone, backbones, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    sbatch("03", "--profile", "quick", "--backbone", backbones["bert"], "--seeds", 1)
+    finish()
+    workers, drivers = scripts(clone)
+    assert ["--gres=gpu:1" in text for text in workers + drivers] == [True] * 3 + [False] * 3
+    status = run("status").stdout
+    assert "0 done, 0 running, 0 queued, 2 failed" in status
+    assert "no GPU is available" in status
+
+
+def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny, xpe, tmp_path):
+    options = ["03", *tiny, "--seeds", "3", "--steps", "600"]
+    assert run("run", "--slurm", *options, "--checkpoint-every", "1").returncode == 0
+    jobs = {
+        job["id"]: (clone / "results/quick/runs" / run_id, Path(job["log"])) for run_id, job in ledger(clone).items()
+    }
+
+    def kill(job):
+        number = re.search(r"JobId=(\d+)", ask("scontrol", "show", "job", job))[1]
+        for line in ask("scontrol", "listpids", f"{number}.0").splitlines()[1:]:
+            if b"submitit" in Path(f"/proc/{line.split()[0]}/cmdline").read_bytes():
+                os.kill(int(line.split()[0]), signal.SIGKILL)
+
+    blows = [lambda job: ask("scancel", "--signal=USR2", job), lambda job: ask("scontrol", "requeue", job), kill]
+    pending, reached = dict(zip(jobs, blows, strict=True)), {}
+
+    def strike():
+        for job in [job for job in pending if (jobs[job][0] / "checkpoint.pt").exists()]:
+            reached[job] = torch.load(jobs[job][0] / "checkpoint.pt")["progress"]["step"]
+            pending.pop(job)(job)
+        return not pending
+
+    until(strike)
+    finish()
+    logs = {job: log.read_text() for job, (_, log) in jobs.items()}
+    warned, requeued, killed = jobs
+    assert "Saved a checkpoint" in logs[warned]
+    assert "Requeued job" in logs[warned]
+    assert "Saved a checkpoint" not in logs[killed]
+    logs[killed] = Path(ledger(clone)[jobs[killed][0].name]["log"]).read_text()
+    assert {job["id"] for job in ledger(clone).values()} & set(jobs) == {warned, requeued}
+    for job, step in reached.items():
+        assert 0 < step <= int(re.search(r"Resuming .* step (\d+)", logs[job])[1]) < 600
+    assert xpe("run", *options)[0] == 0
+    assert tables(clone / "results") == tables(tmp_path / "results")
+
+
+def test_runs_that_always_fail_are_reported_and_the_rest_finish(clone, tiny):
+    (clone / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'submitit.core._submit' in sys.orig_argv:\n"
+        "    import xpe.bridges as b\n"
+        "    b.LSTMWrapper.forward = lambda *_: 1 / 0\n"
+        "    b.LightweightSelfAttentionHead.forward = lambda *_: os._exit(9)\n"
+    )
+    (clone / "three.py").write_text(
+        "from xpe import *\nEXPERIMENT = Experiment('', {name: Arm(name) for name in ('attention', 'lstm', 'mlp')})"
+    )
+    sbatch("three.py", *tiny, "--seeds", 1, before=[f"--export=ALL,PYTHONPATH={clone}"])
+    finish()
+    status = run("status").stdout
+    assert "1 done, 0 running, 0 queued, 2 failed" in status
+    assert re.search(r"attention, seed 0.*\n  cause: job \S+ ended as FAILED", status)
+    assert re.search(r"lstm, seed 0.*\n  cause: ZeroDivisionError", status)
+    assert "ZeroDivisionError" in Path(re.findall(r"log: (.*)", status)[1]).read_text()
+    assert "lstm, seed 0" in (clone / "results/quick/REPORT.md").read_text()
+    assert max(job["attempt"] for job in ledger(clone).values()) == 3
+
+
+@pytest.mark.parametrize("how", ["by name", "by the workers' id"])
+def test_cancelling_stops_the_sweep_for_good(clone, tiny, how):
+    (clone / "slurm" / "site.toml").write_text("max_jobs = 1\n")
+    out = run("run", "--slurm", "03", *tiny, "--seeds", "2", "--steps", "50000", "--checkpoint-every", "1").stdout
+    until(lambda: list(clone.glob("results/quick/runs/*/checkpoint.pt")))
+    assert "0 done, 2 running, 2 queued, 0 failed" in run("status").stdout
+    before = ledger(clone)
+    ask("scancel", re.search(r"--name=\S+", out)[0] if how == "by name" else re.search(r"after (\d+)", out)[1])
+    finish()
+    assert ledger(clone) == before
+    assert "0 running, 0 queued, 0 failed, 4 cancelled" in run("status").stdout
+    assert {Job(**job).state({}) for job in before.values()} == {"CANCELLED"}  # also once SLURM has forgotten them
+
+
+def test_submitting_again_duplicates_nothing_and_outlives_an_earlier_cancellation(clone, tiny):
+    options = ["run", "--slurm", "03", *tiny, "--seeds", "1", "--steps", "400", "--checkpoint-every", "0.5"]
+    (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
+    name = re.search(r"--name=\S+", run(*options).stdout)[0]
+    first = ledger(clone)
+    assert "Submitted 0 cohorts" in run(*options).stdout
+    assert ledger(clone) == first
+    ask("scancel", name)
+    assert run(*options).returncode == 0
+    (clone / "go").touch()
+    finish()
+    assert run("status").stdout == "2 done, 0 running, 0 queued, 0 failed\n"
+
+
+def test_two_sweeps_at_once_train_each_run_once(clone, tiny):
+    sbatch("02", "03", *tiny, "--seeds", 1)
+    sbatch("03", "04", *tiny, "--seeds", 1)
+    finish()
+    assert run("status").stdout == "5 done, 0 running, 0 queued, 0 failed\n"
+    logs = "".join(path.read_text() for path in clone.glob("results/quick/slurm/*_log.out"))
+    assert sorted(re.findall(r"Training (\w{16})", logs)) == sorted(ledger(clone))
+    assert "missing" not in (clone / "results/quick/REPORT.md").read_text().lower()
+
+
+@pytest.mark.parametrize("change", ["code", "METHOD", "backbone"])
+def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone, tiny, backbones, monkeypatch, change):
+    code = shutil.copytree(ROOT / "xpe", clone / "copy" / "xpe")
+    backbone = shutil.copytree(backbones["bert"], clone / "bert")
+    monkeypatch.setenv("PYTHONPATH", str(code.parent))
+    (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
+    assert run("run", "--slurm", "03", *tiny, "--seeds", "1", "--backbone", backbone).returncode == 0
+    file, old, new = {
+        "code": (code / "bridges.py", "nn.GELU", "nn.ReLU"),
+        "METHOD": (code / "settings/run.py", "METHOD = 1", "METHOD = 2"),
+        "backbone": (backbone / "config.json", '"gelu"', '"relu"'),
+    }[change]
+    file.write_text(file.read_text().replace(old, new))
+    (clone / "go").touch()
+    finish()
+    assert not list(clone.glob("results/quick/runs/*/run.json"))
+    assert re.search(r"2 failed(?s:.*)cause: .* changed", run("status").stdout)
+
+
+def test_mistakes_are_explained_before_anything_is_submitted(clone, tiny):
+    for text, cause in {"partiton = 'gpu'": "not 'partiton'", "partition = 'nope'": "nvalid partition"}.items():
+        (clone / "slurm" / "site.toml").write_text(text)
+        result = run("run", "--slurm", "03", *tiny)
+        assert (result.returncode, len(result.stderr.splitlines()), cause in result.stderr) == (2, 1, True)
+    (clone / ".venv").unlink()
+    job = ask("sbatch", "--parsable", "--chdir", str(clone), str(clone / "slurm/ablate.sh"))
+    finish()
+    assert re.search(r"make -C .*clone setup", (clone / f"xpe-{job}.log").read_text())

@@ -1,0 +1,3 @@
+"""The tasks that come with xpe. Each is a module here whose `load()` gives its table."""
+
+NAMES = ("cldr", "sib200", "birmingham")

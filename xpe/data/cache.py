@@ -1,0 +1,27 @@
+"""The data folder, and the cache that spares reading a task's files twice."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from platformdirs import user_cache_path
+
+from xpe.files import replacing
+from xpe.settings import digest
+
+CACHE_VERSION = 2  # Raise it when a change to the code changes what a task's files are read as.
+
+
+def data_dir() -> Path:
+    return Path(os.environ.get("XPE_DATA_DIR") or user_cache_path("xpe")).expanduser().resolve()
+
+
+def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """`read()`, kept as Parquet for as long as `files` stay as they are."""
+    stamp = digest([CACHE_VERSION, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files)])
+    path = data_dir() / "tables" / f"{name}-{stamp}.parquet"
+    if not path.exists():
+        with replacing([path]) as (scratch,):
+            read().to_parquet(scratch, index=False)
+    return pd.read_parquet(path)

@@ -1,0 +1,85 @@
+"""What is learnt from a task's training split before any model is: classes, vocabularies, bins and scales."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpe.data.tables import Events, Texts
+
+RARE = 10  # a value seen on fewer training events than this shares the code 0 with unknown values
+BINS = 16
+LARGEST = float(np.finfo(float).max)  # as a last edge, it gives missing numbers a bin of their own
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """It is saved with a run's weights, by these names."""
+
+    classes: list[str]
+    names: list[str] = field(default_factory=list)  # the classes, as the user writes them
+    layout: dict[str, Any] = field(default_factory=dict)  # the fields of the task's `Layout`
+    next: str | None = None  # as in `Events`
+    binary: bool = False  # then the last class is the positive one: true, or else the rarer
+    vocabularies: dict[str, list[str]] = field(default_factory=dict)  # field → its values, commonest first
+    bins: list[list[float]] = field(default_factory=list)  # the edges for each numeric field
+    scales: list[float] = field(default_factory=list)
+    calendar: dict[str, int] = field(default_factory=dict)  # part of the time → its number of values
+
+    @property
+    def field_sizes(self) -> list[tuple[int, int]]:
+        """For each column of `encode_events`' codes, how many values it takes and how wide its embedding is.
+
+        A fresh embedding is noise in proportion to its width, so the predicted field gets most of the room.
+        """
+        named = [(len(values) + 1, 128 if name == self.next else 16) for name, values in self.vocabularies.items()]
+        return named + [(len(edges) + 1, 4) for edges in self.bins] + [(n, 4) for n in self.calendar.values()]
+
+
+def fit_texts(table: Texts) -> Fitted:
+    return _fitted(table, sorted(table.frame.loc[table.frame["split"] == "train", "label"].unique()))
+
+
+def fit_events(table: Events) -> Fitted:
+    train = table.frame[table.frame["split"] == "train"]
+
+    def counts(name: str) -> pd.Series:
+        return train[name].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+
+    if table.next:
+        classes = ["(other)", *counts(table.next).index.drop("", errors="ignore")[: table.classes - 1]]
+    else:
+        classes = sorted(counts("label").index, key=lambda name: name == "1")
+    bins, scales = [], []
+    for column in numeric_fields(train, table.numeric).T:
+        known = np.zeros(1) if np.isnan(column).all() else column[~np.isnan(column)]
+        edges = np.unique(np.quantile(known, np.arange(1, BINS) / BINS)).tolist()
+        if len(known) < len(column):
+            edges.append(LARGEST)
+        bins.append(edges)
+        scales.append(float(np.median(np.abs(known))) or 1.0)
+    calendar = {"day_of_week": 7, "month": 12}
+    if train["time"].dt.hour.nunique() > 1:
+        calendar["hour"] = 24
+    seen = {name: counts(name) for name in table.categorical}
+    return _fitted(
+        table,
+        classes,
+        next=table.next,
+        binary=not table.next and len(classes) == 2,
+        vocabularies={name: list(times.index[times >= RARE]) for name, times in seen.items()},
+        bins=bins,
+        scales=scales,
+        calendar=calendar,
+    )
+
+
+def numeric_fields(frame: pd.DataFrame, numeric: tuple[str, ...]) -> np.ndarray:
+    """The numeric fields, then the days since the entity's previous event (−1 for its first)."""
+    gap = frame.groupby("entity", sort=False)["time"].diff() / pd.Timedelta(days=1)
+    return np.column_stack([frame[list(numeric)].to_numpy(float), gap.fillna(-1)])
+
+
+def _fitted(table: Texts | Events, classes: list[str], **more: Any) -> Fitted:
+    return Fitted(classes, [table.spellings.get(name, name) for name in classes], asdict(table.layout), **more)

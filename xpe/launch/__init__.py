@@ -1,0 +1,1 @@
+"""From a command to trained runs, in this process or on SLURM."""

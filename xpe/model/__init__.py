@@ -1,0 +1,1 @@
+"""The frozen backbone, the trained modules around it, and the hardware that they run on."""

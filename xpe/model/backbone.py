@@ -1,0 +1,78 @@
+"""A frozen Hugging Face encoder or decoder that reads vectors."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xpe.errors import UserError
+from xpe.model import speedups
+from xpe.model.hardware import Hardware
+
+
+class Backbone:
+    """Takes over `model`. With `first_only`, callers may read position 0 alone."""
+
+    def __init__(self, model: Any, hardware: Hardware, *, dropout: bool = False, first_only: bool = False) -> None:
+        self.model = model.requires_grad_(False).to(hardware.device).eval()
+        self.hardware, self.dropout = hardware, dropout
+        self.embed = model.get_input_embeddings()
+        self.causal, self.width, self.out_width = self._probe()
+        self._check_padding()
+        self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
+        if first_only:
+            speedups.keep_first_position(model)
+        self.graphed = None
+        if hardware.gpu:
+            speedups.compile_layers(model, self.trial)
+            if model.config.model_type in speedups.CAPTURABLE:
+                self.graphed = speedups.Graphed(self._forward)
+
+    def __call__(self, x: Tensor, lengths: Tensor, training: bool = False) -> Tensor:
+        """Vectors (rows, positions, width), padded on the right, to the last layer's (rows, positions, out_width)."""
+        if self.model.training != (training and self.dropout):
+            self.model.train(training and self.dropout)
+        return (self.graphed if self.graphed and x.requires_grad else self._forward)(x, lengths)
+
+    def noise(self, rows: int, *seed: int) -> AbstractContextManager[Any]:
+        """The context for one training step's passes."""
+        return speedups.SharedDropout(rows, *seed) if self.dropout and not self.hardware.gpu else nullcontext()
+
+    def trial(self) -> None:
+        """One small training pass."""
+        x = torch.randn(3, 7, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
+        self(x, torch.tensor([7, 6, 5], device=x.device), training=True).sum().backward()
+
+    def _forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        # No real position of a decoder can see padding on its right, so it needs no mask.
+        mask = None if self.causal else torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        return self.model(inputs_embeds=x, attention_mask=mask).last_hidden_state
+
+    @torch.enable_grad()
+    def _probe(self) -> tuple[bool, int, int]:
+        """Whether the model is causal, and its widths: asked of the model itself, since configs differ."""
+        ids = torch.tensor([[5, 6, 7, 8]], device=self.hardware.device)
+        vectors = self.embed(ids).requires_grad_()
+        hidden = self.model(inputs_embeds=vectors).last_hidden_state
+        if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=5e-2, atol=5e-2):
+            raise UserError("it computes something else from embeddings than from token ids")
+        (influence,) = torch.autograd.grad(hidden[0, 1, 0], vectors)  # on the second position
+        return not influence[0, 2:].any(), vectors.shape[2], hidden.shape[2]
+
+    @torch.enable_grad()
+    def _check_padding(self) -> None:
+        """A mask hides padding from attention, but not from a convolution or a pooling over positions."""
+        ids = torch.arange(5, 13, device=self.hardware.device)[None]
+        vectors, lengths = self.embed(ids).requires_grad_(), torch.tensor([5], device=ids.device)
+        padded, alone = self._forward(vectors, lengths)[:, :5], self._forward(vectors[:, :5], lengths)
+        (influence,) = torch.autograd.grad(padded[0, :, 0].sum(), vectors)
+        if influence[0, 5:].any() or (padded - alone).norm() > 5e-2 * alone.norm():
+            raise UserError("its real positions read the padding, so a row's result would depend on its batch")
+
+
+def layer_parameters(model: Any) -> int:
+    """The weights that each token is multiplied by."""
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+    matrices = (p for name, p in model.named_parameters() if p.ndim > 1 and "pooler" not in name)
+    return sum(p.numel() for p in matrices if id(p) not in tables)

@@ -1,0 +1,47 @@
+"""A study is one experiment in one setting: one table. It knows which runs that takes."""
+
+from dataclasses import dataclass, replace
+
+from xpe.experiment import Experiment
+from xpe.settings import XPE_HEADS, Arm, Run, Setting
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    name: str  # "<experiment>_<task>", with a suffix if other settings had that name first
+    experiment: Experiment
+    setting: Setting
+    seeds: int
+    script: str | None = None  # where the experiment is defined, seen from the results folder; "" if it is built in
+    left_out: tuple[str, ...] = ()  # the script's arms and contrasts that belong to the other testbed
+    tuned_on: tuple[str, ...] = ()  # the languages of `experiment.tune_on` that the task scores
+    rate_metric: str = "nll"  # the dev score that chooses rates
+    cross_checked: bool = True  # False: it was last run before rates were cross-checked, and those runs are not owed
+
+    def run(self, arm: Arm, seed: int, rate: float) -> Run:
+        s = self.setting
+        return Run(arm, s.task, s.backbone, s.recipe, seed, rate * arm.lr_scale, method=s.method)
+
+    def grid(self, arm: Arm) -> tuple[float, ...]:
+        """The rates that an arm tries. A fitted control searches its own grid, or takes the middle of it."""
+        own = arm.departure.grid
+        if not own:
+            return self.setting.rates
+        return own if len(self.setting.rates) > 1 else (own[len(own) // 2],)
+
+    def search(self, arm: Arm) -> dict[float, list[Run]]:
+        seeds = range(min(self.seeds, self.setting.search_seeds))
+        return {rate: [self.run(arm, seed, rate) for seed in seeds] for rate in self.grid(arm)}
+
+    def tuned(self, parent: Run) -> list[Run]:
+        """The paper's supervised phase: `parent`, trained further on each language of `tuned_on`."""
+        if not self.tuned_on:
+            return []
+        recipe = replace(parent.recipe, steps=max(1, parent.recipe.steps // 4), warmup=0.05)
+        if recipe.patience is not None:
+            recipe = replace(recipe, patience=30)
+        arm = replace(parent.arm, dropout=0.0) if parent.arm.bridge in XPE_HEADS else parent.arm
+        return [
+            replace(parent, arm=replace(arm, sources=language), recipe=recipe, parent=parent.id)
+            for language in self.tuned_on
+        ]

@@ -1,0 +1,29 @@
+"""Settings out of a results folder's JSON. They are not checked again, so no later check locks them away."""
+
+from typing import Any, TypeVar
+
+from xpe.settings.arm import Arm
+from xpe.settings.recipe import Recipe
+from xpe.settings.run import Pretrained, Run, Setting, Task
+
+T = TypeVar("T")
+
+
+def restore(kind: type[T], saved: dict[str, Any]) -> T:
+    """A field that is newer than `saved` keeps its default."""
+    restored = object.__new__(kind)
+    vars(restored).update({name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
+    return restored
+
+
+def restore_setting(saved: dict[str, Any]) -> Setting:
+    return restore(Setting, saved | _shared(saved))
+
+
+def restore_run(saved: dict[str, Any]) -> Run:
+    return restore(Run, saved | _shared(saved) | {"arm": restore(Arm, saved["arm"])})
+
+
+def _shared(saved: dict[str, Any]) -> dict[str, Any]:
+    kinds: dict[str, type] = {"task": Task, "backbone": Pretrained, "recipe": Recipe}
+    return {name: restore(kind, saved[name]) for name, kind in kinds.items()}

@@ -1,0 +1,69 @@
+"""The training step of runs that see the same batches."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xpe.data.encode import IGNORE, Data
+from xpe.data.windows import training_windows
+from xpe.model.assembly import build_learner
+from xpe.model.backbone import Backbone
+from xpe.model.learners import Learner
+from xpe.settings import Run
+from xpe.training.optim import build_optimiser
+from xpe.training.passes import Passes
+
+
+class Cohort:
+    """A learner for each of `runs`, and their batches. Nothing in `step` waits for the device."""
+
+    def __init__(self, runs: Sequence[Run], backbone: Backbone, data: Data) -> None:
+        self.run = run = runs[0]  # stands for them all in what a cohort shares
+        self.backbone, self.data, self.hardware = backbone, data, backbone.hardware
+        self.passes = Passes(run, backbone, data)
+        recipe, device = run.recipe, self.hardware.device
+        out_width = backbone.out_width if run.arm.departure.backbone else backbone.width
+        self.learners = [build_learner(each, data.fitted, backbone.width, out_width).to(device) for each in runs]
+        groups = [group for learner in self.learners for group in learner.parameter_groups()]
+        self.optimiser, self.schedule = build_optimiser(recipe, groups)
+
+        train = data.sequences["train"]
+        windows, self.epoch = training_windows(train, recipe, run.seed)
+        self.longest = windows[:, :, 1].max(axis=1)
+        # Batches of short histories hold fewer events; weighting steps by their events makes every event count alike.
+        sizes = windows[:, :, 1].clip(max=self.passes.most_outputs or recipe.length).sum(axis=1)
+        self.weights = sizes / sizes.mean()
+        self.windows = torch.tensor(windows, device=device)
+
+    def step(self, step: int, learners: Sequence[Learner]) -> Tensor:
+        """Train `learners` on this step's batch. Returns each one's loss and gradient norm, (learners, 2)."""
+        losses = self.backward(step, learners)
+        norms = [nn.utils.clip_grad_norm_(each.parameters(), self.run.recipe.clip, foreach=True) for each in learners]
+        share = self.schedule(step)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * share
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return torch.stack([losses, torch.stack(norms)], dim=1)
+
+    def backward(self, step: int, learners: Sequence[Learner]) -> Tensor:
+        """Leave this step's gradients on `learners`, in as few passes as memory allows. Returns their losses."""
+        batch = self.passes.batch(self.windows[step], self.longest[step])
+        rows, length = batch.codes.shape[:2]
+        at_once = max(1, self.backbone.pass_tokens // (rows * (self.run.prompt + length)))
+        noise = self.backbone.noise(rows, self.run.seed, step)
+        losses = []
+        for part in np.array_split(np.arange(len(learners)), ceil(len(learners) / at_once)):
+            logits = self.passes.logits([learners[i] for i in part], batch, step, noise)
+            losses.append(_losses(logits, batch.labels).sum(dim=(1, 2)) / (batch.labels != IGNORE).sum())
+            (losses[-1].sum() * float(self.weights[step])).backward()
+        return torch.cat(losses).detach()
+
+
+def _losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy, (learners, rows, outputs); 0 where the label is IGNORE."""
+    targets = labels.expand(logits.shape[:3])
+    return nn.functional.cross_entropy(logits.flatten(0, 2), targets.flatten(), reduction="none").view(targets.shape)

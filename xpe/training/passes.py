@@ -1,0 +1,93 @@
+"""Passes through the model. Runs that see the same batch are stacked along it, through one frozen backbone."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xpe.data.encode import IGNORE, Data
+from xpe.data.windows import scoring_windows
+from xpe.model.backbone import Backbone
+from xpe.model.learners import LEARNERS, Batch, Learner
+from xpe.settings import Run
+from xpe.training.scores import Predictions
+
+BUCKET = 8  # on a GPU, lengths are rounded up to a multiple of this, so that a few graphs serve every batch
+SOURCE, BACKBONE, READOUT = range(3)  # random streams
+
+
+class Passes:
+    """Holds `data` on the device. `run` stands for all the runs of a cohort in what they share."""
+
+    def __init__(self, run: Run, backbone: Backbone, data: Data) -> None:
+        self.run, self.backbone, self.data, self.hardware = run, backbone, data, backbone.hardware
+        self.most_outputs = LEARNERS[run.task.kind].most_outputs
+        self.limit = min(run.recipe.length, max(split[:, 1].max(initial=0) for split in data.sequences.values()))
+        self.codes, self.numbers, self.labels = (
+            torch.tensor(array, device=self.hardware.device) for array in (data.codes, data.numbers, data.labels)
+        )
+
+    @torch.no_grad()
+    def predict(self, learner: Learner, split: str) -> Predictions:
+        """For each example of a split. Its batches are full without stacking."""
+        windows = scoring_windows(self.data.sequences[split], self.run.recipe)
+        on_device, start, parts = torch.tensor(windows, device=self.hardware.device), 0, []
+        while start < len(windows):
+            longest = windows[start, 1]
+            rows = max(1, self.backbone.pass_tokens // (self.run.prompt + longest))
+            batch = self.batch(on_device[start : start + rows], longest)
+            parts.append((batch.positions, batch.labels, self.logits([learner], batch)[0].log_softmax(dim=2)))
+            start += rows
+        positions, labels, log_p = (
+            torch.cat([part.flatten(0, 1) for part in column]).cpu().numpy() for column in zip(*parts, strict=True)
+        )
+        scored = np.flatnonzero(labels != IGNORE)
+        in_order = scored[positions[scored].argsort()]
+        return Predictions(positions[in_order], log_p[in_order])
+
+    def batch(self, windows: Tensor, longest: int) -> Batch:
+        """Gather windows (rows, 3). Padding repeats a row's last position; only the lengths tell it apart."""
+        if self.hardware.gpu:
+            longest = min(BUCKET * ceil((self.run.prompt + longest) / BUCKET) - self.run.prompt, self.limit)
+        start, length, context = windows[:, :, None].unbind(1)
+        offsets = torch.arange(longest, device=windows.device)
+        at = start + torch.minimum(offsets, length - 1)
+        labels = self.labels[at].masked_fill((offsets >= length) | (offsets < context), IGNORE)
+        outputs = self.most_outputs or longest
+        return Batch(self.codes[at], self.numbers[at], length[:, 0], at[:, :outputs], labels[:, :outputs])
+
+    def logits(
+        self,
+        learners: Sequence[Learner],
+        batch: Batch,
+        step: int | None = None,
+        noise: AbstractContextManager[Any] | None = None,
+    ) -> Tensor:
+        """One pass, giving (learners, rows, outputs, classes). With a `step` it is a training pass.
+
+        Every random draw is seeded by the seed and the step, so no neighbour and no restart can move it.
+        """
+        training, n = step is not None, len(learners)
+        keys = self.run.seed, step or 0
+        vectors = []
+        for learner in learners:
+            if learner.training != training:
+                learner.train(training)
+            self.hardware.seed(*keys, SOURCE)
+            with self.hardware.autocast():
+                vectors.append(learner(batch.codes, batch.numbers).to(self.hardware.dtype))
+        hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone.embed)
+        lengths = (self.run.prompt + batch.lengths).repeat(n)
+        if self.run.arm.departure.backbone:
+            self.hardware.seed(*keys, BACKBONE)
+            with noise or nullcontext():
+                hidden = self.backbone(hidden, lengths, training)
+        logits = []
+        for learner, features in zip(learners, learners[0].read(hidden, lengths).chunk(n), strict=True):
+            self.hardware.seed(*keys, READOUT)
+            logits.append(learner.readout(features))
+        return torch.stack(logits)
