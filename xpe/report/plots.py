@@ -54,7 +54,8 @@ def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
 
 def _interval(row: Any, label: str, shade: str) -> Interval:
     low, high = (row.low, row.high) if row.seeds > 1 else (-np.inf, np.inf)  # one seed's is the metric's whole range
-    return Interval(label, shade, row.verdict, row.diff, low, high, row.points if isinstance(row.points, list) else [])
+    verdict = f"{row.verdict}\n(rates differ)" if row.rates_differ and pd.notna(row.withheld) else row.verdict
+    return Interval(label, shade, verdict, row.diff, low, high, row.points if isinstance(row.points, list) else [])
 
 
 def _differences(analysis: Analysis, rows: pd.DataFrame) -> Differences:
