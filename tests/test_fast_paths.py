@@ -3,6 +3,7 @@
 import copy
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ import transformers
 from conftest import CPU, cohort_of
 
 from xpe import BASELINE, Arm
-from xpe.model import hardware, hub, speedups
+from xpe.model import attention, hardware, hub, loading, speedups
+from xpe.model.dropout import SharedDropout
 from xpe.model.loading import attention_kernel, load_backbone
 from xpe.training.optim import StackedAdafactor
 
@@ -73,7 +75,8 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     load_backbone.cache_clear()
     torch._dynamo.reset()
     task = "cldr" if readout else "birmingham"
-    cohort = cohort_of(*(make_run(arm, name, task, layers=3, readout=readout) for arm in (BASELINE, Arm(depth=1))))
+    runs = [make_run(arm, name, task, layers=3, readout=readout) for arm in (BASELINE, Arm(depth=1))]
+    cohort = cohort_of(*runs, hardware=replace(CPU, compiled=True))
     load_backbone.cache_clear()
     traced = len(graphs)
     assert traced == 2  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
@@ -104,6 +107,37 @@ def test_a_graph_is_captured_once_for_each_shape_and_replayed_on_other_rows(
     assert_matches_stock(cohort, backbones[name], steps=range(30))
     assert not cohort.backbone.graphed.failed
     assert 1 < len(captured) == len(set(cohort.longest)) < 30
+
+
+@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("bert", "mean"), ("lfm2", "last"), ("llama", None)])
+def test_attention_for_short_rows_gives_the_stock_models_losses_and_gradients(
+    make_run, backbones, events, monkeypatch, name, readout
+):
+    monkeypatch.setattr(loading, "attention_kernel", lambda *_: "eager")  # as in bf16, which is too coarse to compare
+    load_backbone.cache_clear()
+    cohort = cohort_of(make_run(BASELINE, name, "cldr" if readout else "birmingham", layers=3, readout=readout))
+    load_backbone.cache_clear()
+    assert cohort.backbone.model.config._attn_implementation == attention.NAME
+    assert_matches_stock(cohort, backbones[name])
+
+
+@pytest.mark.skipif(not hardware.has_compiler(), reason="no C++ compiler")
+@pytest.mark.filterwarnings("error:the backbone runs uncompiled")
+def test_layers_compiled_for_the_cpu_give_the_stock_models_losses_and_gradients(make_run, backbones, events):
+    torch._dynamo.reset()
+    runs = [make_run(arm, "llama", "birmingham", layers=3) for arm in (BASELINE, Arm(depth=1))]
+    assert_matches_stock(cohort_of(*runs, hardware=replace(CPU, compiled=True)), backbones["llama"], steps=[0])
+
+
+def test_traced_layers_drop_what_plain_ones_drop(make_run, monkeypatch):
+    monkeypatch.setattr(speedups, "compile_layers", partial(speedups.compile_layers, backend="aot_eager"))
+    monkeypatch.setattr(speedups, "KNOWN", ())  # stock attention: this backend mistakes the strides of a padding by 0
+    torch._dynamo.reset()
+    run = make_run(layers=3, backbone_dropout=True)
+    plain, traced = (cohort_of(run, hardware=replace(CPU, compiled=on)) for on in (False, True))
+    for step in (0, 1):
+        torch.testing.assert_close(traced.backward(step, traced.learners), plain.backward(step, plain.learners))
+    torch.testing.assert_close(*([p.grad for p in each.learners[0].parameters()] for each in (traced, plain)))
 
 
 def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, monkeypatch):
@@ -175,13 +209,13 @@ def test_stacked_adafactor_equals_transformers(device):
 
 
 def test_shared_dropout_is_dropout():
-    x, noise = torch.ones(12, 50, 500), speedups.SharedDropout(4, 0, 0)
+    x, noise = torch.ones(12, 50, 500), SharedDropout().for_step(4, 0, 0)
     with noise:
         first, second = (torch.nn.Dropout(0.1)(x) for _ in range(2))
         assert torch.equal(torch.nn.Dropout(0.1).eval()(x), x)
     with noise:
         next_pass = torch.nn.Dropout(0.1)(x[:4])
-    with speedups.SharedDropout(4, 0, 1):
+    with noise.for_step(4, 0, 1):
         next_step = torch.nn.Dropout(0.1)(x)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.004)
@@ -209,5 +243,5 @@ def test_precision_and_attention_follow_the_cpu(monkeypatch, backbones):
         h.precision: load_backbone(spec, h).model.config._attn_implementation
         for h in (CPU, replace(CPU, precision="bf16"))
     }
-    assert kernel == {"fp32": "sdpa", "bf16": "eager"}
+    assert kernel == {"fp32": "sdpa", "bf16": attention.NAME}
     assert attention_kernel(replace(CPU, device=torch.device("cuda"), precision="bf16"), dropout=True) is None

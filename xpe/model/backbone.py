@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from xpe.errors import UserError
-from xpe.model import speedups
+from xpe.model import attention, speedups
+from xpe.model.dropout import SharedDropout
 from xpe.model.hardware import Hardware
 
 
@@ -17,6 +18,12 @@ class Backbone:
     def __init__(self, model: Any, hardware: Hardware, *, dropout: bool = False, first_only: bool = False) -> None:
         self.model = model.requires_grad_(False).to(hardware.device).eval()
         self.hardware, self.dropout = hardware, dropout
+        if (
+            model.config._attn_implementation == "eager"
+            and model.config.model_type in speedups.KNOWN
+            and not hardware.gpu
+        ):
+            model.set_attn_implementation(attention.NAME)
         self.embed = model.get_input_embeddings()
         self.causal, self.width, self.out_width = self._probe()
         self._check_padding()
@@ -24,10 +31,11 @@ class Backbone:
         if first_only:
             speedups.keep_first_position(model)
         self.graphed = None
-        if hardware.gpu:
+        self.shared_dropout = SharedDropout(speedups.layers_of(model)) if dropout and not hardware.gpu else None
+        if hardware.compiled:
             speedups.compile_layers(model, self.trial)
-            if model.config.model_type in speedups.CAPTURABLE:
-                self.graphed = speedups.Graphed(self._forward)
+        if known and hardware.gpu:
+            self.graphed = speedups.Graphed(self._forward)
 
     def __call__(self, x: Tensor, lengths: Tensor, training: bool = False) -> Tensor:
         """Vectors (rows, positions, width), padded on the right, to the last layer's (rows, positions, out_width)."""
@@ -35,14 +43,16 @@ class Backbone:
             self.model.train(training and self.dropout)
         return (self.graphed if self.graphed and x.requires_grad else self._forward)(x, lengths)
 
-    def noise(self, rows: int, *seed: int) -> AbstractContextManager[Any]:
+    def noise(self, rows: int, seed: int, step: int) -> AbstractContextManager[Any]:
         """The context for one training step's passes."""
-        return speedups.SharedDropout(rows, *seed) if self.dropout and not self.hardware.gpu else nullcontext()
+        return self.shared_dropout.for_step(rows, seed, step) if self.shared_dropout else nullcontext()
 
     def trial(self) -> None:
         """One small training pass."""
-        x = torch.randn(3, 7, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
-        self(x, torch.tensor([7, 6, 5], device=x.device), training=True).sum().backward()
+        x = torch.randn(66, 31, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
+        with self.noise(33, 0, 0):
+            hidden = self(x, 31 - torch.arange(66, device=x.device) % 3, training=True)
+        hidden.sum().backward()
 
     def _forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         # No real position of a decoder can see padding on its right, so it needs no mask.

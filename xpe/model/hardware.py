@@ -1,7 +1,9 @@
 """Choose the device, the precision and the size of a pass."""
 
 import ctypes
+import os
 import platform
+import shutil
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +18,7 @@ GPU_MEMORY_SHARE = 0.4  # for activations; capturing a CUDA graph briefly needs 
 class Hardware:
     device: torch.device
     precision: str  # of the frozen backbone and of the bridges' matmuls; trained weights are always fp32
+    compiled: bool = False  # whether the backbone's layers are; it takes a while, and on a CPU a C++ compiler
 
     @property
     def dtype(self) -> torch.dtype:
@@ -45,9 +48,12 @@ class Hardware:
         return int(GPU_MEMORY_SHARE * memory / (activations_per_token * self.dtype.itemsize))
 
 
-def choose(device: str = "auto", precision: str = "auto") -> Hardware:
+def choose(device: str = "auto", precision: str = "auto", compiled: bool = False) -> Hardware:
+    """A GPU always compiles."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "all" or "," in device:
+        raise UserError(f"--device must name one device here, not {device}")
     if device == "cpu":
         _keep_freed_memory()
         chosen, fast_bf16 = torch.device("cpu"), _cpu_has_bf16()
@@ -57,7 +63,16 @@ def choose(device: str = "auto", precision: str = "auto") -> Hardware:
             raise UserError(f"no GPU is available as {device} on {platform.node()}; --device cpu trains on the CPU")
         torch.cuda.set_device(chosen)
         fast_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return Hardware(chosen, ("bf16" if fast_bf16 else "fp32") if precision == "auto" else precision)
+    return Hardware(
+        chosen,
+        ("bf16" if fast_bf16 else "fp32") if precision == "auto" else precision,
+        compiled or chosen.type == "cuda",
+    )
+
+
+def has_compiler() -> bool:
+    """Whether torch can compile for the CPU."""
+    return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 def _cpu_has_bf16() -> bool:
