@@ -3,6 +3,7 @@
 A study's file is named after its content, so copying one results folder over another loses no study of either.
 """
 
+import json
 import re
 import sys
 from collections import Counter
@@ -149,7 +150,7 @@ def _save_only(studies: Sequence[Study], store: Store) -> None:
 
 
 def _path(study: Study, store: Store) -> Path:
-    return store.root / "studies" / f"{study.name}.{digest(repr(asdict(study)))[:8]}.json"
+    return store.root / "studies" / f"{study.name}.{digest(json.dumps(asdict(study)))[:8]}.json"
 
 
 def _read_all(store: Store) -> dict[Path, Study]:
@@ -163,5 +164,6 @@ def _study(saved: dict[str, Any], file_stem: str) -> Study:
     if saved.pop("format") == 1:
         group = sib200.members(experiment.tune_on) if experiment.tune_on else []
         saved["tuned_on"] = [code for code in group if code in (setting.task.languages or group)]
+        saved["grids"] = {"counts": (1.0, 3.0, 9.0), "trees": (0.02, 0.05, 0.12)}
         saved |= {"name": file_stem, "rate_metric": setting.task.metric, "cross_checked": False}
     return restore(Study, saved | {"experiment": experiment, "setting": setting})

@@ -1,6 +1,6 @@
 """A study is one experiment in one setting: one table. It knows which runs that takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from xpe.experiment import Experiment
 from xpe.settings import XPE_HEADS, Arm, Run, Setting
@@ -15,6 +15,7 @@ class Study:
     script: str | None = None  # where the experiment is defined, seen from the results folder; "" if it is built in
     left_out: tuple[str, ...] = ()  # the script's arms and contrasts that belong to the other testbed
     tuned_on: tuple[str, ...] = ()  # the languages of `experiment.tune_on` that the task scores
+    grids: dict[str, tuple[float, ...]] = field(default_factory=dict)  # of its fitted controls, when it was run
     rate_metric: str = "nll"  # the dev score that chooses rates
     cross_checked: bool = True  # False: it was last run before rates were cross-checked, and those runs are not owed
 
@@ -24,7 +25,7 @@ class Study:
 
     def grid(self, arm: Arm) -> tuple[float, ...]:
         """The rates that an arm tries. A fitted control searches its own grid, or takes the middle of it."""
-        own = arm.departure.grid
+        own = tuple(self.grids.get(arm.control or "", arm.departure.grid))
         if not own:
             return self.setting.rates
         return own if len(self.setting.rates) > 1 else (own[len(own) // 2],)

@@ -20,6 +20,7 @@ class Control:
     fit: str | None = None  # (run, data) → a `Fit`, made in one go in place of training
     grid: tuple[float, ...] = ()  # what a fitted control searches in place of the profile's rates
     rate_means: str = ""  # what the numbers of that grid are, unless learning rates
+    cost: float = 1.0  # roughly, against an ordinary run
     on_labels: str = ""  # a note for its tables on a task with a label
 
     @property
@@ -29,18 +30,20 @@ class Control:
 
 NO_CONTROL = Control(None)
 CONTROLS = {
-    "no_prompt": Control("text", prompt="none", read_at="mean"),
+    "no_prompt": Control("text", prompt="none", read_at="mean", cost=0.05),
     "frozen_prompt": Control("text", prompt="frozen"),
     "random_backbone": Control("transactions", backbone="random"),
-    "no_backbone": Control("transactions", backbone=None),
-    "lstm_backbone": Control("transactions", backbone=None, stand_in="xpe.model.encoders:lstm_stand_in"),
+    "no_backbone": Control("transactions", backbone=None, cost=0.2),
+    "lstm_backbone": Control("transactions", backbone=None, stand_in="xpe.model.encoders:lstm_stand_in", cost=0.5),
     "counts": Control(
         "transactions",
         backbone=None,
         fit="xpe.training.counts:fit",
         grid=(1.0, 3.0, 9.0),
         rate_means="pseudo-events",
+        cost=0.01,
         on_labels="A label is never an input, so here the counts are the prior.",
     ),
-    "trees": Control("transactions", backbone=None, fit="xpe.training.trees:fit", grid=(0.02, 0.05, 0.12)),
+    # A change to how a control fits needs a grid that it has not had, so that its runs get new ids.
+    "trees": Control("transactions", backbone=None, fit="xpe.training.trees:fit", grid=(0.07, 0.11, 0.18), cost=0.7),
 }

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+import lightgbm
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+import torch
 
 from xpe.data.encode import Data
 from xpe.settings import Run
@@ -11,34 +12,40 @@ from xpe.training.counts import recent_counts
 from xpe.training.scores import Fit, Predictions
 
 LAGS = 3
-MOST_CATEGORIES = 254  # scikit-learn's limit; codes run from the commonest value, so the rarest are merged
+PATIENCE = 10  # rounds
+MOST_CATEGORIES = 254  # codes run from the commonest value, so the rarest are merged
 
 
 def fit(run: Run, data: Data) -> Fit:
     """Up to one round for each step of the recipe, stopped early on dev."""
     x, categorical = tree_features(data, run.recipe.length)
-    model = HistGradientBoostingClassifier(
-        learning_rate=run.lr,
-        max_iter=run.recipe.steps,
-        max_leaf_nodes=15,
-        min_samples_leaf=100,
-        l2_regularization=10.0,
-        max_features=0.3,
-        categorical_features=list(range(categorical)),
-        early_stopping=True,
-        random_state=run.seed,
-    )
+    settings = {
+        "objective": "multiclass",
+        "num_class": len(data.fitted.classes),
+        "learning_rate": run.lr,
+        "num_leaves": 15,
+        "min_data_in_leaf": 100,
+        "lambda_l2": 10.0,
+        "feature_fraction": 0.3,
+        "max_bin": 63,
+        "seed": run.seed,
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": torch.get_num_threads(),
+        "verbose": -1,
+    }
     y, train, dev = data.labels, data.positions("train"), data.positions("dev")
+    rows = lightgbm.Dataset(x[train], y[train], categorical_feature=list(range(categorical)), params=settings)
     known = dev[np.isin(y[dev], y[train])]
-    model.fit(x[train], y[train], X_val=x[known], y_val=y[known])
+    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
+    model = lightgbm.train(settings, rows, run.recipe.steps, [rows.create_valid(x[known], y[known])], callbacks=[stop])
 
     def predict(split: str) -> Predictions:
         positions = data.positions(split)
-        p = np.full((len(positions), len(data.fitted.classes)), 1e-9)
-        p[:, model.classes_] += model.predict_proba(x[positions])
-        return Predictions(positions, np.log(p))
+        return Predictions(positions, np.log(np.asarray(model.predict(x[positions])) + 1e-9))
 
-    return Fit(predict("dev"), predict("test"), sum(len(tree.nodes) for trees in model._predictors for tree in trees))
+    nodes = sum(2 * tree["num_leaves"] - 1 for tree in model.dump_model()["tree_info"])
+    return Fit(predict("dev"), predict("test"), nodes)
 
 
 def tree_features(data: Data, window: int) -> tuple[np.ndarray, int]:
@@ -56,4 +63,5 @@ def tree_features(data: Data, window: int) -> tuple[np.ndarray, int]:
         counts = [recent_counts(data, n) / np.minimum(here - first + 1, n)[:, None] for n in (8, window)]
     else:  # past labels are not inputs; how often the entity has had each of this event's values is
         counts = [sum(past == codes for past in lagged(codes, window - 1)) for codes in data.codes.T]
-    return np.column_stack([*categorical, *numeric, np.minimum(here - first, window), *counts]), len(categorical)
+    columns = [*categorical, *numeric, np.minimum(here - first, window), *counts]
+    return np.column_stack([np.asarray(column, np.float32) for column in columns]), len(categorical)
