@@ -99,7 +99,12 @@ def parser() -> argparse.ArgumentParser:
             add("--time-format", metavar="FORMAT", help="likewise")
             add("--decimal", choices=(".", ","), metavar="MARK", help="likewise")
             add("--encoding", help="likewise")
-        add("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N. On SLURM, auto asks for a GPU")
+        add(
+            "--device",
+            type=_device,
+            default="auto",
+            help="auto, cpu, cuda or cuda:N; a sweep also takes a list, or all",
+        )
         add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto follows the hardware")
     return top
 
@@ -125,8 +130,9 @@ def _add_sweep_options(sub: argparse.ArgumentParser, command: object) -> None:
 
 
 def _device(text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", text):
-        raise argparse.ArgumentTypeError(f"must be auto, cpu, cuda or cuda:N, not {text!r}")
+    one = r"(cpu|cuda(:(0|[1-9]\d?))?)"
+    if not re.fullmatch(f"auto|all|{one}(,{one})*", text):
+        raise argparse.ArgumentTypeError(f"must be auto, cpu, cuda, cuda:N, a list of those or all, not {text!r}")
     return text
 
 

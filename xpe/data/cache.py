@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from platformdirs import user_cache_path
 
-from xpe.files import replacing
+from xpe.files import read_json, replacing, write_json
 from xpe.settings import digest
 
 CACHE_VERSION = 2  # Raise it when a change to the code changes what a task's files are read as.
@@ -25,3 +27,13 @@ def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame]) -
         with replacing([path]) as (scratch,):
             read().to_parquet(scratch, index=False)
     return pd.read_parquet(path)
+
+
+def remembered(key: object, compute: Callable[[], Any]) -> Any:
+    """A small result that JSON can hold, worked out once for each `key`."""
+    path = data_dir() / "sizes" / f"{digest([CACHE_VERSION, key])}.json"
+    if (value := read_json(path)) is None:
+        value = compute()
+        with suppress(OSError):  # the data folder may be read-only
+            write_json(path, value)
+    return value

@@ -1,7 +1,6 @@
 """Tables become arrays. Both testbeds take one form: sequences laid end to end, labelled at some positions."""
 
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,10 +32,7 @@ class Data:
 
 
 def encode_texts(table: Texts, groups: dict[str, list[str]], tokenizer: Any, length: int) -> Data:
-    """Tokenise the source languages' train and dev rows, and every group's test rows."""
-    frame = table.frame
-    scored = frame["language"].isin(set(chain(*groups.values()))) & (frame["split"] == "test")
-    frame = frame[scored | frame["language"].isin(groups["source"])]
+    frame = table.rows_in_use(groups)
     rows, truncated = [], 0
     for start in range(0, len(frame), 4096):  # a tokenizer's output is far larger than its ids
         texts = frame["text"].iloc[start : start + 4096].str.slice(0, 100 * length).tolist()

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import ClassVar
 
 import pandas as pd
@@ -43,6 +44,12 @@ class Texts(Origin):
             for name, codes in self.targets.items()
         }
         return {"source": trained} | {name: codes for name, codes in targets.items() if codes}
+
+    def rows_in_use(self, groups: dict[str, list[str]]) -> pd.DataFrame:
+        """The source languages' rows, and every group's test rows."""
+        language = self.frame["language"]
+        scored = language.isin(set(chain(*groups.values()))) & (self.frame["split"] == "test")
+        return self.frame[scored | language.isin(groups["source"])]
 
     @property
     def roles(self) -> object:

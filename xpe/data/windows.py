@@ -4,6 +4,8 @@ A window is three integers: its first position, its length, and how many leading
 A text is always one window.
 """
 
+from math import ceil
+
 import numpy as np
 
 from xpe.settings import Recipe
@@ -15,11 +17,13 @@ def training_windows(sequences: np.ndarray, recipe: Recipe, seed: int) -> tuple[
     """The windows of every step, (steps, batch, 3), in batches of like length; and the steps in an epoch."""
     rng, batch, steps = np.random.default_rng(seed), recipe.batch, recipe.steps
     epochs: list[np.ndarray] = []
-    while sum(map(len, epochs)) < steps:
+    planned = 0
+    while planned < steps:
         windows = rng.permutation(_sample(sequences, recipe.length, rng))
-        windows = np.resize(windows, (-(-len(windows) // batch) * batch, 3))  # the last batch is filled from the first
+        windows = np.resize(windows, (ceil(len(windows) / batch) * batch, 3))  # the last batch is filled from the first
         pools = np.arange(len(windows)) // (POOL * batch)
         epochs.append(rng.permutation(windows[np.lexsort((windows[:, 1], pools))].reshape(-1, batch, 3)))
+        planned += len(epochs[-1])
     return np.concatenate(epochs)[:steps], len(epochs[0])
 
 
@@ -27,7 +31,7 @@ def scoring_windows(sequences: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Windows (n, 3), longest first, that score each position once. Each repeats `context` positions of the last."""
     length, context = recipe.length, recipe.context
     stride = length - context
-    (start, size), nth = _repeat(sequences, np.maximum(1, -(-(sequences[:, 1] - context) // stride)))
+    (start, size), nth = _repeat(sequences, np.maximum(1, np.ceil((sequences[:, 1] - context) / stride).astype(int)))
     windows = np.stack([start + nth * stride, np.minimum(length, size - nth * stride), context * (nth > 0)], axis=1)
     return windows[np.argsort(-windows[:, 1], kind="stable")]
 

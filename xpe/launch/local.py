@@ -1,43 +1,87 @@
-"""Work through a plan in this process."""
+"""Work through a plan on this machine. Other sweeps may be at work in the same folder."""
 
 import sys
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import closing
 
 from tqdm import tqdm
 
 from xpe.launch.cost import flop
-from xpe.launch.work import work
-from xpe.runs.plan import Item, next_cohorts, plan
+from xpe.launch.crew import CPU_COHORT, Post
+from xpe.launch.options import Options
+from xpe.launch.pool import Assignment, Ending, Pool, ThisProcess
+from xpe.runs.plan import LARGEST_COHORT, Item, next_cohorts, plan
 from xpe.runs.study import Study
 from xpe.settings import Run
-from xpe.training.loop import Trainer
+
+BAR = "{percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
 
 
-def sweep(studies: Sequence[Study], trainer: Trainer) -> None:
-    """Train all that the studies lack. Other processes may be at work in the same folder."""
-    store = trainer.store
-    tried: set[str] = set()
-    spent: dict[str, float] = {}
-    layout = "{percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
-    with tqdm(bar_format=layout, smoothing=0, miniters=0, mininterval=0.5 if sys.stderr.isatty() else 20) as bar:
+def sweep(studies: Sequence[Study], crew: Sequence[Post], options: Options) -> None:
+    """Train all that the studies lack."""
+    with tqdm(bar_format=BAR, smoothing=0, miniters=0, mininterval=0.5 if sys.stderr.isatty() else 20) as bar:
+        agenda = Agenda(studies, crew, options, bar)
+        pool = Pool(crew, options, agenda.advance) if len(crew) > 1 else ThisProcess(crew[0], options, agenda.advance)
+        with closing(pool):
+            while True:
+                while pool.idle and (assignment := agenda.take()):
+                    pool.start(assignment)
+                if not pool.busy:
+                    return
+                for ending in pool.endings():
+                    agenda.settle(ending)
 
-        def on_progress(run: Run, share: float | None) -> None:
-            before, spent[run.id] = spent.get(run.id, 0.0), flop(run, share)
-            bar.update(min(spent[run.id] - before, bar.total - bar.n))
 
-        trainer = replace(trainer, on_progress=on_progress)
+class Agenda:
+    """What is left to do, in the order to do it, and the bar that shows it."""
 
+    def __init__(self, studies: Sequence[Study], crew: Sequence[Post], options: Options, bar: tqdm) -> None:
+        self.studies, self.store, self.bar, self.workers = studies, options.store, bar, len(crew)
+        self.largest = CPU_COHORT if len(crew) > 1 and crew[0].device == "cpu" else LARGEST_COHORT
+        self.due: deque[Assignment] = deque()
+        self.listed: set[str] = set()  # every run that has been due
+        self.settled: set[str] = set()
+        self.spent: dict[str, float] = {}
+        self.outdated = True  # a result has come in since the last plan
+
+    def take(self) -> Assignment | None:
+        if self.outdated and all(assignment.wait for assignment in self.due):
+            self._plan()
+        return self.due.popleft() if self.due else None
+
+    def advance(self, run: Run, share: float | None) -> None:
+        before, self.spent[run.id] = self.spent.get(run.id, 0.0), flop(run, share)
+        self.bar.update(min(self.spent[run.id] - before, self.bar.total - self.bar.n))
+
+    def settle(self, ending: Ending) -> None:
+        cohort = ending.assignment.cohort
+        if ending.how == "held":
+            self.due.append(Assignment(cohort, wait=True))
+        elif ending.how == "died" and len(cohort) > 1:
+            tqdm.write(f"Splitting a cohort of {len(cohort)}, whose process died", file=sys.stderr)
+            self.due.extend(Assignment([item]) for item in cohort)
+        else:
+            for item in cohort:
+                if ending.how == "died" and not item.finished(self.store):
+                    cause = "its process died; if memory ran out, OMP_NUM_THREADS=1 trains in one process"
+                    tqdm.write(f"{item.label}, seed {item.run.seed}, failed: {cause}", file=sys.stderr)
+                    self.store.fail(item.run, cause, "")
+                self.settled.add(item.run.id)
+                self.advance(item.run, None)
+            self.outdated = True
+
+    def _plan(self) -> None:
         def wanted(item: Item) -> bool:
-            return not item.finished(store) and item.run.id not in tried
+            return item.run.id not in self.listed and not item.finished(self.store)
 
-        while cohorts := next_cohorts(items := plan(studies, store), wanted):
-            left = [item.run for item in items if wanted(item)]
-            bar.total = bar.n + sum(map(flop, left))
-            # First the cohorts that no other process has, then wait for the rest.
-            for wait in (False, True):
-                for cohort in cohorts:
-                    if cohort[0].run.id not in tried and work(cohort, trainer, wait):
-                        for item in cohort:
-                            tried.add(item.run.id)
-                            on_progress(item.run, None)
+        items, largest = plan(self.studies, self.store), self.largest
+        while len(cohorts := next_cohorts(items, wanted, largest)) < 2 * (self.workers - 1) and largest > 1:
+            largest //= 2
+        if self.workers > 1:  # the longest first, so that the last to end is short
+            cohorts.sort(key=lambda cohort: -sum(flop(item.run) for item in cohort))
+        self.due.extendleft(Assignment(cohort) for cohort in reversed(cohorts))
+        self.listed |= {item.run.id for cohort in cohorts for item in cohort}
+        left = [item.run for item in items if item.run.id not in self.settled and not item.finished(self.store)]
+        self.bar.total = self.bar.n + sum(flop(run) - self.spent.get(run.id, 0.0) for run in left)
+        self.outdated = bool(cohorts)  # a later stage may have runs that are ready too

@@ -1,6 +1,7 @@
 """The options of the commands that work on a sweep."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from xpe.errors import UserError, check_count
@@ -32,6 +33,6 @@ class Options:
         if not self.checkpoint_every >= 0:
             raise UserError("--checkpoint-every must be a number of seconds")
 
-    @property
+    @cached_property
     def store(self) -> Store:
         return Store(self.results / self.profile)

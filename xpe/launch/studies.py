@@ -71,8 +71,9 @@ def _study(name: str, script: Script, setting: Setting, options: Options) -> Stu
         tuned_on = _tuned_on(experiment, task)
     if setting.recipe.prompt:
         experiment = replace(experiment, arms={label: _with_noise(arm) for label, arm in experiment.arms.items()})
+    grids = {str(arm.control): arm.departure.grid for arm in experiment.arms.values() if arm.departure.grid}
     seeds = options.seeds or PROFILES[options.profile].seeds
-    study = Study(f"{name}_{task.name}", experiment, setting, seeds, script="", tuned_on=tuned_on)
+    study = Study(f"{name}_{task.name}", experiment, setting, seeds, script="", tuned_on=tuned_on, grids=grids)
     if script.built_in:
         return study
     foreign = [label for label, arm in whole.arms.items() if not arm.suits(task.kind)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from xpe.errors import UserError
+from xpe.launch.cost import flop
 from xpe.launch.options import Options
 from xpe.launch.site import read_site
 from xpe.launch.studies import studies_for
@@ -22,29 +23,32 @@ def run(names: Sequence[str], options: Options) -> int:
     """Returns the exit status."""
     store = options.store
     if options.dry_run:
-        _print_cost(_to_do(studies_for(names, options), options))
+        _print_cost([item for item in _planned(studies_for(names, options), options) if not item.finished(store)])
         return 0
     site = read_site() if options.slurm else None
     store.prepare()
     asked = studies_for(names, options)
-    todo = _to_do(asked, options)
+    items = _planned(asked, options)
+    todo = [item for item in items if not item.finished(store)]
     if not todo:
         print("Nothing to train.")
         return _report([register(study, store) for study in asked], options)
 
     from xpe.launch import local, preflight, slurm
-    from xpe.model.hardware import choose
-    from xpe.training.loop import Trainer
+    from xpe.launch.crew import choose_crew
 
     if site:
+        if options.device == "all" or "," in options.device:
+            raise UserError("on SLURM each worker gets one GPU, so --device must name one device")
         preflight.check(item.run for item in todo)
         slurm.start([register(study, store) for study in asked], options, site)
         return 0
-    hardware = choose(options.device, options.precision)
     preflight.check(item.run for item in todo)
-    print(f"Training {len(todo)} runs on {hardware.name} in {hardware.precision}.", flush=True)
+    crew = choose_crew([item.run for item in items], options)
+    hardware, processes = crew[0].hardware(todo[0].run), f", in {len(crew)} processes" if len(crew) > 1 else ""
+    print(f"Training {len(todo)} runs on {hardware.name} in {hardware.precision}{processes}.", flush=True)
     studies = [register(study, store) for study in asked]
-    local.sweep(studies, Trainer(store, hardware, options.checkpoint_every))
+    local.sweep(studies, crew, options)
     return _report(studies, options)
 
 
@@ -52,17 +56,20 @@ def fetch(names: Sequence[str], options: Options) -> None:
     from xpe.launch import preflight
 
     studies = studies_for(names, options)
-    preflight.check(item.run for item in plan(studies, options.store))
+    runs = [item.run for item in plan(studies, options.store)]
+    preflight.check(runs)
+    for each in runs:
+        flop(each)  # remembers their sizes
     for task, backbone in dict.fromkeys((study.setting.task, study.setting.backbone) for study in studies):
         print(f"Ready: {task.name} on {backbone.name}")
 
 
-def _to_do(asked: Sequence[Study], options: Options) -> list[Item]:
+def _planned(asked: Sequence[Study], options: Options) -> list[Item]:
     store = options.store
     saved = load_studies(store)
     items = plan([place(study, saved, store) for study in asked], store)
     _check_precision(items, options)
-    return [item for item in items if not item.finished(store)]
+    return items
 
 
 def _check_precision(items: Sequence[Item], options: Options) -> None:
@@ -100,8 +107,6 @@ def _report(studies: Sequence[Study], options: Options) -> int:
 
 
 def _print_cost(todo: Sequence[Item]) -> None:
-    from xpe.launch.cost import flop
-
     costs = defaultdict(list)
     for item in todo:
         costs[item.label].append(flop(item.run) / 1e12)

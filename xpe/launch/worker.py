@@ -46,6 +46,7 @@ class Worker(submitit.helpers.Checkpointable):
         # submitit's own handler would requeue at once, in the middle of a step.
         submitit_handler: Any = signal.signal(signal.SIGUSR2, partial(note, [requeue, stop]))
         signal.signal(signal.SIGTERM, partial(note, [stop]))
+        from xpe.launch.crew import worth_compiling
         from xpe.launch.work import work
         from xpe.model import hardware
         from xpe.training.loop import Trainer
@@ -56,7 +57,10 @@ class Worker(submitit.helpers.Checkpointable):
         try:
             if self.code != code_version():
                 raise UserError(CODE_CHANGED)
-            chosen = hardware.choose(self.options.device.replace("auto", "cuda"), self.options.precision)
+            compiled = (
+                bool(worth_compiling([item.run for item in self.cohort])) if self.options.device == "cpu" else True
+            )
+            chosen = hardware.choose(self.options.device.replace("auto", "cuda"), self.options.precision, compiled)
         except UserError as error:
             for item in self.cohort:
                 store.fail(item.run, one_line(error), traceback.format_exc(), log)

@@ -37,7 +37,9 @@ def plan(studies: Iterable[Study], store: Store) -> list[Item]:
     return [item for (run_id, ready), item in items.items() if ready or (run_id, True) not in items]
 
 
-def next_cohorts(items: Sequence[Item], wanted: Callable[[Item], bool]) -> list[list[Item]]:
+def next_cohorts(
+    items: Sequence[Item], wanted: Callable[[Item], bool], largest: int = LARGEST_COHORT
+) -> list[list[Item]]:
     """The `wanted` runs of the earliest stage that has any.
 
     Cohorts are cut before the other runs are left out, so a restarted sweep stacks what an undisturbed one does.
@@ -49,7 +51,7 @@ def next_cohorts(items: Sequence[Item], wanted: Callable[[Item], bool]) -> list[
                 alike[item.run.cohort].append(item)
         cohorts = []
         for group in alike.values():
-            n = ceil(len(group) / LARGEST_COHORT)
+            n = ceil(len(group) / largest)
             for part in (group[i::n] for i in range(n)):
                 if todo := [item for item in part if wanted(item)]:
                     cohorts.append(todo)

@@ -33,6 +33,9 @@ class Store:
         self.root = root.expanduser().resolve()
         self._records: dict[str, Record] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Store, (self.root,)  # another process reads the records itself
+
     def prepare(self) -> None:
         """Make the folder, and prove that it takes files and locks."""
         with explained(f"cannot write to the results folder {self.root}"), self.lock("studies"):

@@ -1,6 +1,7 @@
 """The training step of runs that see the same batches."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -8,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from xpe.data.encode import IGNORE, Data
-from xpe.data.windows import training_windows
+from xpe.data.windows import scoring_windows, training_windows
 from xpe.model.assembly import build_learner
 from xpe.model.backbone import Backbone
 from xpe.model.learners import Learner
+from xpe.runs.store import Store
 from xpe.settings import Run
+from xpe.training.features import features
 from xpe.training.optim import build_optimiser
-from xpe.training.passes import Passes
+from xpe.training.passes import Known, Passes
 
 
 class Cohort:
@@ -37,6 +40,15 @@ class Cohort:
         sizes = windows[:, :, 1].clip(max=self.passes.most_outputs or recipe.length).sum(axis=1)
         self.weights = sizes / sizes.mean()
         self.windows = torch.tensor(windows, device=device)
+
+    def recall_features(self, store: Store) -> None:
+        """Take the backbone's part from the results folder, for every text that these runs will meet."""
+        scored = [scoring_windows(self.data.sequences[split], self.run.recipe) for split in ("dev", "test")]
+        windows = np.concatenate([self.windows.cpu().numpy().reshape(-1, 3), *scored])
+        windows = windows[np.unique(windows[:, 0], return_index=True)[1]]
+        read = partial(self.passes.read_texts, self.learners[0])
+        found = features(self.run, self.hardware.precision, windows, read, store)
+        self.passes.known = Known(*(torch.tensor(x, device=self.hardware.device) for x in (windows[:, 0], found)))
 
     def step(self, step: int, learners: Sequence[Learner]) -> Tensor:
         """Train `learners` on this step's batch. Returns each one's loss and gradient norm, (learners, 2)."""

@@ -19,6 +19,7 @@ from xpe.model.weights import pack, unpack
 from xpe.runs.store import CHECKPOINT, Store
 from xpe.settings import Run
 from xpe.training.cohort import Cohort
+from xpe.training.features import reads_bare_texts
 from xpe.training.inputs import backbone_for, data_for
 from xpe.training.member import Member
 from xpe.training.recording import record_of, stability, training_curve
@@ -40,6 +41,8 @@ class Trainer:
         if fit := runs[0].arm.departure.fit:
             return self._fit(runs[0], resolve_name(fit))
         cohort = Cohort(runs, backbone_for(runs[0], self.hardware), data_for(runs[0]))
+        if reads_bare_texts(runs[0]):
+            cohort.recall_features(self.store)
         members = [self._join(Member(learner, cohort.optimiser)) for learner in cohort.learners]
         self._loop(cohort, members)
         for member in members:

@@ -46,7 +46,8 @@ class Member:
         """Take in a score on dev: keep the weights if they are the best yet, and stop if it is time."""
         progress, recipe, metric = self.progress, self.run.recipe, self.run.task.metric
         self._read_trace()
-        if not (dev["nll"] < BLOWN_UP * math.log(classes) and math.isfinite(sum(map(sum, progress.trace)))):
+        latest = progress.trace[int(progress.dev[-1]["step"]) if progress.dev else 0 :]
+        if not (dev["nll"] < BLOWN_UP * math.log(classes) and math.isfinite(sum(map(sum, latest)))):
             progress.status = "diverged"
             return
         rivals = progress.dev

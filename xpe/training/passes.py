@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,11 +20,19 @@ BUCKET = 8  # on a GPU, lengths are rounded up to a multiple of this, so that a 
 SOURCE, BACKBONE, READOUT = range(3)  # random streams
 
 
+class Known(NamedTuple):
+    """Features that need no pass."""
+
+    starts: Tensor  # (texts,): their positions in the data, rising
+    features: Tensor  # (texts, width)
+
+
 class Passes:
     """Holds `data` on the device. `run` stands for all the runs of a cohort in what they share."""
 
     def __init__(self, run: Run, backbone: Backbone, data: Data) -> None:
         self.run, self.backbone, self.data, self.hardware = run, backbone, data, backbone.hardware
+        self.known: Known | None = None
         self.most_outputs = LEARNERS[run.task.kind].most_outputs
         self.limit = min(run.recipe.length, max(split[:, 1].max(initial=0) for split in data.sequences.values()))
         self.codes, self.numbers, self.labels = (
@@ -38,7 +46,7 @@ class Passes:
         on_device, start, parts = torch.tensor(windows, device=self.hardware.device), 0, []
         while start < len(windows):
             longest = windows[start, 1]
-            rows = max(1, self.backbone.pass_tokens // (self.run.prompt + longest))
+            rows = max(1, self.backbone.pass_tokens // (self.run.prompt + longest)) if self.known is None else 4096
             batch = self.batch(on_device[start : start + rows], longest)
             parts.append((batch.positions, batch.labels, self.logits([learner], batch)[0].log_softmax(dim=2)))
             start += rows
@@ -71,23 +79,50 @@ class Passes:
 
         Every random draw is seeded by the seed and the step, so no neighbour and no restart can move it.
         """
-        training, n = step is not None, len(learners)
-        keys = self.run.seed, step or 0
-        vectors = []
+        training, keys = step is not None, (self.run.seed, step or 0)
         for learner in learners:
             if learner.training != training:
                 learner.train(training)
+        if self.known is None:
+            features = self.features(learners, batch, keys, training, noise).chunk(len(learners))
+        else:
+            rows = torch.searchsorted(self.known.starts, batch.positions.contiguous())
+            features = (self.known.features[rows],) * len(learners)
+        logits = []
+        for learner, own in zip(learners, features, strict=True):
+            self.hardware.seed(*keys, READOUT)
+            logits.append(learner.readout(own))
+        return torch.stack(logits)
+
+    def features(
+        self,
+        learners: Sequence[Learner],
+        batch: Batch,
+        keys: tuple[int, int] = (0, 0),
+        training: bool = False,
+        noise: AbstractContextManager[Any] | None = None,
+    ) -> Tensor:
+        """What the readouts get, (learners × rows, outputs, width)."""
+        vectors = []
+        for learner in learners:
             self.hardware.seed(*keys, SOURCE)
             with self.hardware.autocast():
                 vectors.append(learner(batch.codes, batch.numbers).to(self.hardware.dtype))
         hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone.embed)
-        lengths = (self.run.prompt + batch.lengths).repeat(n)
+        lengths = (self.run.prompt + batch.lengths).repeat(len(learners))
         if self.run.arm.departure.backbone:
             self.hardware.seed(*keys, BACKBONE)
             with noise or nullcontext():
                 hidden = self.backbone(hidden, lengths, training)
-        logits = []
-        for learner, features in zip(learners, learners[0].read(hidden, lengths).chunk(n), strict=True):
-            self.hardware.seed(*keys, READOUT)
-            logits.append(learner.readout(features))
-        return torch.stack(logits)
+        return learners[0].read(hidden, lengths)
+
+    @torch.no_grad()
+    def read_texts(self, learner: Learner, windows: np.ndarray) -> np.ndarray:
+        """The features of texts, (texts, width). Each pass has one length, so that no text depends on the others."""
+        result = np.empty((len(windows), self.backbone.out_width), np.float32)
+        for length in np.unique(windows[:, 1]):
+            alike = np.flatnonzero(windows[:, 1] == length)
+            for rows in np.array_split(alike, min(len(alike), ceil(len(alike) * length / self.backbone.pass_tokens))):
+                batch = self.batch(torch.tensor(windows[rows], device=self.hardware.device), length)
+                result[rows] = self.features([learner], batch)[:, 0].cpu().numpy()
+        return result

@@ -1,0 +1,43 @@
+"""The readout alone, on features that are read once."""
+
+import numpy as np
+import pytest
+from conftest import train
+
+from xpe import Arm
+from xpe.model.backbone import Backbone
+from xpe.training import loop
+from xpe.training.inputs import data_for
+
+ALONE = Arm(control="no_prompt")
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    rows, call = [], Backbone.__call__
+    monkeypatch.setattr(Backbone, "__call__", lambda self, x, *more: (rows.append(len(x)), call(self, x, *more))[1])
+    return rows
+
+
+def test_kept_features_give_the_run_that_the_backbone_gives(make_run, tmp_path, monkeypatch):
+    run = make_run(ALONE, steps=20)
+    train(tmp_path / "kept", make_run(ALONE, seed=1))
+    kept = train(tmp_path / "kept", run)
+    monkeypatch.setattr(loop, "reads_bare_texts", lambda _: False)
+    plain = train(tmp_path / "plain", run)
+    np.testing.assert_allclose(kept.scores(run)["unseen/nll"], plain.scores(run)["unseen/nll"], atol=1e-5)
+
+
+def test_a_sweep_reads_each_text_once(make_run, tmp_path, rows_read):
+    for seed, lr in [(0, 1e-3), (0, 1e-2), (1, 1e-3)]:
+        train(tmp_path, run := make_run(ALONE, seed=seed, lr=lr, steps=500, batch=32))
+    assert sum(rows_read) == sum(map(len, data_for(run).sequences.values()))
+
+
+def test_features_are_not_kept_with_dropout_nor_shared_between_depths(make_run, tmp_path, rows_read):
+    train(tmp_path, make_run(ALONE, backbone_dropout=True))
+    assert not (tmp_path / "features").exists()
+    train(tmp_path, make_run(ALONE, layers=1))
+    rows_read.clear()
+    train(tmp_path, make_run(ALONE, layers=2))
+    assert sum(rows_read) > 1000
