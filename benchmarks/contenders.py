@@ -26,6 +26,7 @@ from xpe.training.cohort import Cohort
 class Contender:
     train: Callable[[int], float | None]  # the workload's first n steps; it may time itself, to leave out its set-up
     evaluate: Callable[[], object]
+    trained: list[nn.Parameter]
     runs: int = 1
 
 
@@ -40,7 +41,10 @@ def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
         for step in work.steps[:n]:
             cohort.step(int(step), cohort.learners)
 
-    return Contender(train, lambda: [cohort.passes.predict(learner, "dev") for learner in cohort.learners], runs)
+    def evaluate() -> object:
+        return [cohort.passes.predict(learner, "dev") for learner in cohort.learners]
+
+    return Contender(train, evaluate, [p for learner in cohort.learners for p in _trained(learner)], runs)
 
 
 def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
@@ -87,13 +91,13 @@ def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
         return stamps[-1] - stamps[-2]
 
     order = np.arange(len(dev)) if grouped else np.random.default_rng(0).permutation(len(dev))
-    return Contender(train, lambda: stock.predict([dev[i] for i in order]))
+    return Contender(train, lambda: stock.predict([dev[i] for i in order]), _trained(stock.model))
 
 
 def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
     """PEFT by hand: the backbone in the device's best precision, sorted batches already on the device."""
     model = _peft(work, hardware.dtype, attention_kernel(hardware, dropout=True)).to(hardware.device)
-    trained = [p for p in model.parameters() if p.requires_grad]
+    trained = _trained(model)
     for p in trained:
         p.data = p.data.float()
     optimiser = transformers.Adafactor(
@@ -103,7 +107,7 @@ def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
     def collate(windows: np.ndarray) -> dict[str, Tensor]:
         return {name: x.to(hardware.device) for name, x in _pad(_rows(work, windows)).items()}
 
-    if hardware.gpu:
+    if hardware.compiled:
         speedups.compile_layers(model.base_model, lambda: None)
     return _loop(work, hardware, model, optimiser, collate, lambda batch: model(**batch).loss)
 
@@ -112,9 +116,8 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
     """Transactions in plain PyTorch: under autocast or, tuned, with the backbone in the device's best precision."""
     options = (hardware.dtype, attention_kernel(hardware, dropout=False)) if tuned else (torch.float32, None)
     backbone = _model(transformers.AutoModel, work, *options).requires_grad_(False).to(hardware.device)
-    learner = build_learner(work.run, work.data.fitted, work.config.hidden_size, work.config.hidden_size).to(
-        hardware.device
-    )
+    width = work.config.hidden_size
+    learner = build_learner(work.run, work.data.fitted, width, width).to(hardware.device)
     optimiser = torch.optim.AdamW(learner.parameters(), work.run.lr, fused=tuned or None)
 
     def collate(windows: np.ndarray) -> list[Tensor]:
@@ -129,7 +132,7 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
         hidden = backbone(inputs_embeds=learner(*batch[:2]).to(backbone.dtype)).last_hidden_state
         return nn.functional.cross_entropy(learner.readout(hidden).flatten(0, 1), batch[2].flatten())
 
-    if hardware.gpu and tuned:
+    if hardware.compiled and tuned:
         speedups.compile_layers(backbone, lambda: None)
     return _loop(work, hardware, learner, optimiser, collate, loss)
 
@@ -146,7 +149,7 @@ def _loop(
     rows = 256 if hardware.gpu else 32
     batches = [collate(windows) for windows in work.batches]
     dev = [collate(work.dev[i : i + rows]) for i in range(0, len(work.dev), rows)]
-    trained = [p for p in model.parameters() if p.requires_grad]
+    trained = _trained(model)
 
     def losses(batches: list[Any]) -> Iterator[Tensor]:
         for batch in batches:
@@ -167,7 +170,11 @@ def _loop(
         model.eval()
         return torch.stack(list(losses(dev))).mean().item()
 
-    return Contender(train, evaluate)
+    return Contender(train, evaluate, trained)
+
+
+def _trained(model: nn.Module) -> list[nn.Parameter]:
+    return [p for p in model.parameters() if p.requires_grad]
 
 
 def _model(auto: Any, work: Workload, dtype: torch.dtype, attention: str | None) -> Any:

@@ -5,9 +5,11 @@ import ctypes
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import contenders
 import pandas as pd
@@ -17,39 +19,58 @@ import workloads
 from contenders import now
 
 from xpe.model.backbone import layer_parameters
-from xpe.model.hardware import Hardware, choose
+from xpe.model.hardware import Hardware, choose, has_compiler
 
-TRAINER, TUNED, COHORT, LIMIT = "(a) as documented", "(b) tuned by hand", "(c) xpe, cohort of 10", "(d) matmul limit"
+TRAINER, TUNED, COMPILED = "(a) as documented", "(b) tuned by hand", "(b) tuned and compiled"
+COHORT, LIMIT = "(c) xpe, cohort of 10", "(d) matmul limit"
+ROUNDS = 3  # at least
+
+
+def line_up(work: workloads.Workload, hardware: Hardware) -> dict[str, Callable[[], contenders.Contender]]:
+    """A GPU always compiles. A CPU does in a long sweep, which the cohort stands for."""
+    plain = replace(hardware, compiled=hardware.gpu)
+    tuned: Callable[..., contenders.Contender]
+    if work.run.task.kind == "text":
+        tuned = partial(contenders.tuned_peft, work)
+        builders = {
+            TRAINER: partial(contenders.trainer, work, plain, grouped=False),
+            "(a) grouped by length": partial(contenders.trainer, work, plain, grouped=True),
+        }
+    else:
+        tuned = partial(contenders.plain_loop, work, tuned=True)
+        builders = {TRAINER: partial(contenders.plain_loop, work, plain, tuned=False)}
+    builders[TUNED] = partial(tuned, plain)
+    if hardware != plain:
+        builders[COMPILED] = partial(tuned, hardware)
+    builders["(c) xpe, one run"] = partial(contenders.xpe, work, plain, runs=1)
+    builders[COHORT] = partial(contenders.xpe, work, hardware, runs=10)
+    return dict(builders)
+
+
+def limit_flop(work: workloads.Workload) -> tuple[float, float]:
+    """The dense layers' matmuls for the real tokens: of a step, forward and back to the inputs, and of the scoring."""
+    parameters = layer_parameters(_meta_model(work))
+    trained, scored = ((windows[..., 1] + work.run.prompt).sum() for windows in (work.batches, work.dev))
+    return 4 * parameters * trained / len(work.steps), 2 * parameters * scored
 
 
 def measure(work: workloads.Workload, hardware: Hardware, seconds: float) -> pd.DataFrame:
     """Milliseconds for one run's step and one run's evaluation: medians over rounds in which all take turns."""
-    builders: dict[str, Callable[..., contenders.Contender]]
-    if work.run.task.kind == "text":
-        builders = {
-            TRAINER: partial(contenders.trainer, grouped=False),
-            "(a) grouped by length": partial(contenders.trainer, grouped=True),
-            TUNED: contenders.tuned_peft,
-        }
-    else:
-        builders = {name: partial(contenders.plain_loop, tuned=name == TUNED) for name in (TRAINER, TUNED)}
-    builders |= {"(c) xpe, one run": partial(contenders.xpe, runs=1), COHORT: partial(contenders.xpe, runs=10)}
+    torch._dynamo.reset()
     n, field, table = len(work.steps), {}, {}
-    for name, build in builders.items():
+    for name, build in line_up(work, hardware).items():
         used, started = _reset_peak(hardware), now(hardware)
-        field[name] = build(work, hardware)
-        field[name].train(n if hardware.gpu else 1)  # a GPU compiles and captures each shape here
-        if hardware.gpu:
-            field[name].evaluate()
+        field[name] = build()
+        field[name].train(n)  # each shape is compiled or captured here
+        field[name].evaluate()
         table[name] = {"warm-up s": now(hardware) - started, "peak GB": _peak(hardware) - used}
 
-    parameters = layer_parameters(_meta_model(work))
-    tokens = [(windows[..., 1] + work.run.prompt).sum() for windows in (work.batches, work.dev)]
+    step_flop, scoring_flop = limit_flop(work)
     rounds: list[dict[str, tuple[float, float]]] = []
     started = now(hardware)
-    while not rounds or now(hardware) - started < seconds:
+    while len(rounds) < ROUNDS or now(hardware) - started < seconds:
         rate = matmul_rate(work.config.hidden_size, hardware)
-        rounds.append({LIMIT: (4 * parameters * tokens[0] / n / rate, 2 * parameters * tokens[1] / rate)})
+        rounds.append({LIMIT: (step_flop / rate, scoring_flop / rate)})
         for name, each in field.items():
             t0 = now(hardware)
             own = each.train(n)
@@ -61,9 +82,7 @@ def measure(work: workloads.Workload, hardware: Hardware, seconds: float) -> pd.
     frame.insert(1, "train share", frame["train ms"][LIMIT] / frame["train ms"])
     frame["eval share"] = frame["eval ms"][LIMIT] / frame["eval ms"]
     frame = frame.join(pd.DataFrame.from_dict(table, orient="index"))
-    print(
-        f"\n{work.name}: {tokens[0] / n:,.0f} tokens a step, {len(rounds)} rounds, matmul at {rate / 1e9:,.0f} GFLOP/s"
-    )
+    print(f"\n{work.name}: {len(rounds)} rounds, matmul at {rate / 1e9:,.0f} GFLOP/s")
     print(frame.to_string(float_format="{:,.2f}".format, na_rep=""), flush=True)
     return frame
 
@@ -102,24 +121,31 @@ def _peak(hardware: Hardware) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
+def ratios(frame: pd.DataFrame) -> dict[str, float]:
+    """The cohort's training step against each peer's."""
+    ms = frame["train ms"]
+    peers = {"vs_trainer": TRAINER, "vs_tuned": TUNED, "vs_tuned_compiled": COMPILED, "share_of_limit": LIMIT}
+    return {key: round(ms[name] / ms[COHORT], 3) for key, name in peers.items() if name in ms}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto")
     parser.add_argument("--only", choices=("text", "transactions"))
-    parser.add_argument("--seconds", type=float, default=45, help="start new rounds for this long, for each workload")
+    parser.add_argument("--seconds", type=float, default=15, help=f"after {ROUNDS} rounds, start more for this long")
     args = parser.parse_args()
-    hardware = choose(args.device, args.precision)
+    hardware = choose(args.device, args.precision, compiled=has_compiler())
     print(f"{hardware.name}, {hardware.precision}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    summary: dict[str, Any] = {}
     if args.only != "text":
-        for name in ("SmolLM2", "LFM2-350M"):
-            measure(workloads.transactions(hardware.gpu, name), hardware, args.seconds / 3)
+        shapes = [("SmolLM2", 4), ("SmolLM2", 30), ("LFM2-350M", 16 if hardware.gpu else 4)]
+        frames = [measure(workloads.transactions(hardware.gpu, *shape), hardware, args.seconds) for shape in shapes]
+        summary["transactions"] = ratios(frames[0])
     if args.only != "transactions":
-        ms = measure(workloads.text(hardware.gpu), hardware, args.seconds)["train ms"]
-        ratios = {"vs_trainer": TRAINER, "vs_tuned": TUNED, "share_of_limit": LIMIT}
-        summary = {key: round(ms[name] / ms[COHORT], 3) for key, name in ratios.items()}
-        about = {"ms_per_run_step": round(ms[COHORT], 2), "device": hardware.name, "precision": hardware.precision}
-        print(json.dumps(summary | about))
+        frame = measure(workloads.text(hardware.gpu), hardware, args.seconds)
+        summary = ratios(frame) | {"ms_per_run_step": round(frame["train ms"][COHORT], 2)} | summary
+    print(json.dumps(summary | {"device": hardware.name, "precision": hardware.precision}))
 
 
 if __name__ == "__main__":

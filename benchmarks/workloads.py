@@ -46,12 +46,11 @@ def text(gpu: bool) -> Workload:
     return _workload(f"text, {name}, {rows}", config, run, replace(data, codes=data.codes % VOCABULARY), gpu)
 
 
-def transactions(gpu: bool, name: str) -> Workload:
-    """The paper profile's recipe and whole models on a GPU; the small profile's recipe and four layers on a CPU."""
+def transactions(gpu: bool, name: str, layers: int) -> Workload:
+    """The paper profile's batches on a GPU, and the small profile's on a CPU."""
     if name == "SmolLM2":
-        config = _config(transformers.LlamaConfig, 30 if gpu else 4, 576, 1536, 9, num_key_value_heads=3)
+        config = _config(transformers.LlamaConfig, layers, 576, 1536, 9, num_key_value_heads=3)
     else:
-        layers = 16 if gpu else 4
         attention = [i for i in (2, 5, 8, 10, 12, 14) if i < layers]
         config = _config(
             transformers.Lfm2Config, layers, 1024, 6656, 16, num_key_value_heads=8, full_attn_idxs=attention

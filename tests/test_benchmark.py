@@ -1,28 +1,74 @@
-"""The benchmark runs with no download. Its times are not judged here."""
+"""The benchmark compares like with like, and runs with no download. Its times are not judged here."""
 
 import json
 
-from conftest import ROOT
+import pytest
+import torch
+from conftest import CPU, ROOT
+from torch.utils.flop_counter import FlopCounterMode
 
-TWO = {"num_key_value_heads": 2}
 
-
-def test_the_benchmark_covers_both_testbeds_and_ends_with_its_ratios(monkeypatch, capsys):
+@pytest.fixture
+def speed(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setenv("XPE_DATA_DIR", str(tmp_path))
     import speed
-    import workloads
 
-    config = workloads._config
-    monkeypatch.setattr(workloads, "_config", lambda kind, *_, **more: config(kind, 3, 24, 24, 2, **more | TWO))
-    monkeypatch.setattr(workloads, "VOCABULARY", 50)
-    monkeypatch.setattr(speed, "matmul_rate", lambda *_: 1e11)
+    config, two = speed.workloads._config, {"num_key_value_heads": 2}
+    monkeypatch.setattr(
+        speed.workloads, "_config", lambda kind, *_, **more: config(kind, 3, 24, 24, 2, **more | two)
+    )
+    monkeypatch.setattr(speed.workloads, "VOCABULARY", 50)
+    return speed
+
+
+def backbone_flop(call):
+    """The matmuls of the backbone's dense layers, as torch counts them."""
+    with FlopCounterMode(display=False) as counter:
+        call()
+    counts = counter.get_flop_counts()
+    stacks = {name.split(".0")[0] for name in counts if ".layer.0" in name or ".layers.0" in name}
+    layers = [name for name in counts if name.rpartition(".")[0] in stacks]
+    return sum(n for name in layers for op, n in counts[name].items() if str(op) in ("aten.mm", "aten.addmm"))
+
+
+@pytest.mark.parametrize("testbed", ["text", "transactions"])
+def test_every_contender_trains_and_scores_the_rows_that_the_limit_counts(speed, testbed):
+    work = speed.workloads.text(False) if testbed == "text" else speed.workloads.transactions(False, "SmolLM2", 3)
+    _, scoring_flop = speed.limit_flop(work)
+    for name, build in speed.line_up(work, CPU).items():
+        contender = build()
+        before = [p.detach().clone() for p in contender.trained]
+        contender.train(len(work.steps))
+        assert not any(torch.equal(a, b) for a, b in zip(before, contender.trained, strict=True)), name
+        share = backbone_flop(contender.evaluate) / contender.runs / scoring_flop
+        # Padding adds to the work. xpe leaves out some of the last layer's, which a text's readout never sees.
+        least = 0.8 if testbed == "text" and "xpe" in name else 1
+        assert least <= share < (2 if name == speed.TRAINER else 1.4), name
+
+
+def test_the_last_line_has_the_ratios_of_the_median_times(speed, monkeypatch, capsys):
+    """On a clock that only the contenders move."""
+    clock, line_up = [0.0], speed.line_up
+
+    def scripted(name):
+        costs = iter({speed.TRAINER: [50, 9, 8, 1], speed.COHORT: [50, 30, 20, 20]}.get(name, [50, 3, 7, 3]))
+
+        def train(n):
+            clock[0] += n * next(costs)
+
+        def evaluate():
+            clock[0] += 1
+
+        return lambda: speed.contenders.Contender(train, evaluate, [], runs=10 if name == speed.COHORT else 1)
+
+    monkeypatch.setattr(speed, "line_up", lambda *given: {name: scripted(name) for name in line_up(*given)})
+    monkeypatch.setattr(speed, "now", lambda _: clock[0])
+    monkeypatch.setattr(speed, "matmul_rate", lambda *_: 1.0)
+    monkeypatch.setattr(speed, "limit_flop", lambda _: (1.0, 1.0))
+    monkeypatch.setattr(speed, "has_compiler", lambda: True)
     monkeypatch.setattr("sys.argv", ["speed.py", "--device", "cpu", "--precision", "fp32", "--seconds", "0"])
     speed.main()
-    *tables, last = capsys.readouterr().out.splitlines()
-    assert sum(line.startswith(speed.COHORT) for line in tables) == 3
-    assert any("random rows" in line for line in tables)
-    ms = {line[:21].strip(): float(line[21:].split()[0].replace(",", "")) for line in tables if line.startswith("(")}
-    summary = json.loads(last)
-    assert summary["ms_per_run_step"] == ms[speed.COHORT]
-    assert abs(summary["vs_trainer"] - ms[speed.TRAINER] / ms[speed.COHORT]) < 0.01
-    assert summary["vs_tuned"] > 0 and summary["share_of_limit"] > 0
+    ratios = {"vs_trainer": 4, "vs_tuned": 1.5, "vs_tuned_compiled": 1.5, "share_of_limit": 0.5}
+    about = {"ms_per_run_step": 2000, "device": "cpu", "precision": "fp32"}
+    assert json.loads(capsys.readouterr().out.splitlines()[-1]) == ratios | about | {"transactions": ratios}
