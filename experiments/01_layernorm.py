@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xpe import BASELINE, Experiment
+from xpe import BASELINE, Expect, Experiment
 
 OFF = replace(BASELINE, layernorm=False)
 
@@ -18,6 +18,10 @@ EXPERIMENT = Experiment(
         "off, ×10": replace(OFF, scale=10),
     },
     references={f"{norm}, ×{scale}": f"on, ×{scale}" for norm in ("on", "off") for scale in (0.1, 10)},
+    expects=(
+        Expect("off", "worse", "LayerNorm improves the final score."),
+        Expect("off", "worse", "LayerNorm steadies early training.", early=True),
+    ),
     stability=True,
     note="The early measures cover the first 10% of steps, with each arm at its reference's rate.",
 )

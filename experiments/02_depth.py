@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xpe import BASELINE, Experiment
+from xpe import BASELINE, Expect, Experiment
 
 EXPERIMENT = Experiment(
     claim="Two layers beat one.",
@@ -11,7 +11,7 @@ EXPERIMENT = Experiment(
         "1 layer": replace(BASELINE, depth=1),
         "2 layers, no activation": replace(BASELINE, activation="none"),  # the parameters without the non-linearity
     },
-    headline=("1 layer",),
+    expects=(Expect("1 layer", "worse"),),
 )
 
 if __name__ == "__main__":

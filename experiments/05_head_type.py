@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xpe import BASELINE, Experiment
+from xpe import BASELINE, Expect, Experiment
 
 EXPERIMENT = Experiment(
     claim="Letting tokens see each other helps.",
@@ -14,7 +14,8 @@ EXPERIMENT = Experiment(
         "projector": BASELINE,
         "soft prompt": replace(BASELINE, ratio=0),  # text only
     },
-    headline=("LSTM", "attention"),
+    contrasts={"LSTM and attention − wide MLP": {"LSTM": 0.5, "attention": 0.5, "wide MLP": -1}},
+    expects=(Expect("LSTM and attention − wide MLP", "better"),),
     note="The wide MLP has the LSTM's size and mixes no tokens, so a gain that it shares is not due to mixing.",
 )
 

@@ -3,7 +3,7 @@
 from itertools import combinations, product
 from math import prod
 
-from xpe import Arm, Experiment
+from xpe import Arm, Expect, Experiment
 
 NORM = {True: "LN", False: "no LN"}
 TWO_LAYERS = {
@@ -44,7 +44,7 @@ EXPERIMENT = Experiment(
     claim="The four choices act independently.",
     arms=ARMS,
     contrasts=CONTRASTS,
-    headline=tuple(name for name in CONTRASTS if " and " in name),
+    expects=(Expect("no LN and 1 layer", "equivalent", "LayerNorm and depth act independently."),),
     note="Among the effects, “and” marks an interaction: what the changes do together, beyond their separate effects.",
 )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xpe import PAPER_METHODS, Experiment
+from xpe import PAPER_METHODS, Expect, Experiment
 
 SOURCES = {"enarzho": "enarzho", "joshi5": None, "xlmr_seen": "xlmr_seen"}  # joshi5 is the task's default
 
@@ -10,7 +10,7 @@ EXPERIMENT = Experiment(
     claim="Encoding the prompt helps the languages that the backbone serves worst.",
     arms={f"{name}, {s}": replace(arm, sources=SOURCES[s]) for s in SOURCES for name, arm in PAPER_METHODS.items()},
     references={f"{name}, {s}": f"SPT, {s}" for s in SOURCES for name in PAPER_METHODS},
-    headline=("XPE, joshi5",),
+    expects=(Expect("XPE, joshi5", "better", "XPE helps the worst-served languages."),),
     group="low_performing",
     task="sib200",
     paper_recipe=True,

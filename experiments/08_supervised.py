@@ -1,11 +1,11 @@
 """The paper's supervised transfer: train on joshi5, then tune on each target language in turn."""
 
-from xpe import PAPER_METHODS, Experiment
+from xpe import PAPER_METHODS, Expect, Experiment
 
 EXPERIMENT = Experiment(
     claim="An encoded prompt is a better start for tuning on a target language.",
     arms=PAPER_METHODS,
-    headline=("XPE",),
+    expects=(Expect("XPE", "better", "XPE is a better start for tuning."),),
     group="source",
     task="sib200",
     paper_recipe=True,

@@ -1,6 +1,6 @@
 """Do the bridge and the pretrained backbone matter at all?"""
 
-from xpe import BASELINE, Arm, Experiment
+from xpe import BASELINE, Arm, Expect, Experiment
 
 EXPERIMENT = Experiment(
     claim="The bridge and the pretrained backbone matter.",
@@ -16,7 +16,12 @@ EXPERIMENT = Experiment(
         "per-card counts": Arm(control="counts"),
         "boosted trees": Arm(control="trees"),
     },
-    headline=("readout alone", "random backbone"),
+    expects=(
+        Expect("readout alone", "worse", "A prompt beats the readout alone."),
+        Expect("random backbone", "worse", "Pretraining helps."),
+        Expect("LSTM as backbone", "worse", "The backbone beats a trained LSTM."),
+        Expect("boosted trees", "worse", "The backbone beats boosted trees."),
+    ),
 )
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xpe.experiment import Experiment
+from xpe.experiment import Expect, Experiment
 from xpe.settings import BASELINE, PAPER_METHODS, Arm
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ __all__ = [
     "PAPER_METHODS",
     "Arm",
     "CrossPromptEncoder",
+    "Expect",
     "Experiment",
     "LSTMWrapper",
     "LightweightSelfAttentionHead",

@@ -34,7 +34,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 
 def check_count(least: int = 1, /, **values: int) -> None:
     for name, value in values.items():
-        if not isinstance(value, int) or value < least:
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
             raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 

@@ -2,12 +2,31 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from numbers import Real
 
-from xpe.errors import UserError, check_type
+from xpe.errors import UserError, check_choice, check_type
 from xpe.settings import Arm
+
+
+@dataclass(frozen=True)
+class Expect:
+    """The one comparison that decides a claim, and the verdict that the claim expects of it."""
+
+    comparison: str  # an arm, against its reference, or a contrast
+    verdict: str  # "better", "worse" or "equivalent"
+    claim: str = ""  # unless it is the experiment's own
+    early: bool = False  # on the early loss, not on the final score
+
+    def __post_init__(self) -> None:
+        check_type(str, comparison=self.comparison, claim=self.claim)
+        check_choice("an expected verdict", self.verdict, ("better", "worse", "equivalent"))
+
+    def answer(self, verdict: str) -> str:
+        if verdict == self.verdict:
+            return "holds"
+        return {"better": "reversed", "worse": "reversed", "equivalent": "no difference"}.get(verdict, "open")
 
 
 @dataclass(frozen=True)
@@ -16,7 +35,7 @@ class Experiment:
     arms: dict[str, Arm]  # an arm that belongs to the other testbed is left out of a task's table
     references: dict[str, str] = field(default_factory=dict)  # arm → its reference, where that is not the first arm
     contrasts: dict[str, dict[str, float]] = field(default_factory=dict)  # effect → each arm's coefficient
-    headline: tuple[str, ...] = ()  # the arms or contrasts that speak to the claim; by default all
+    headline: tuple[str, ...] = ()  # without `expects`: the arms or contrasts that the findings show; by default all
     group: str = "unseen"  # the group that verdicts rest on
     stability: bool = False  # also compare the first tenth of training, at the reference's rate
     task: str | None = None  # the only task that it can run on
@@ -26,6 +45,7 @@ class Experiment:
     published: dict[str, dict[str, float]] = field(default_factory=dict)  # "method, source" → group → figure
     published_on: str = ""  # the backbone of those figures
     note: str = ""
+    expects: tuple[Expect, ...] = ()  # one for each claim; without any, the table has verdicts and no answer
 
     def __post_init__(self) -> None:
         check_type(str, claim=self.claim, group=self.group, note=self.note, published_on=self.published_on)
@@ -51,6 +71,20 @@ class Experiment:
             raise UserError(
                 f"headline names only the reference {self.headline[0]!r}; name an arm that is compared with it"
             )
+        self._check_expects()
+
+    def _check_expects(self) -> None:
+        expects = (self.expects,) if isinstance(self.expects, Expect) else tuple(self.expects)
+        object.__setattr__(self, "expects", expects)
+        for each in expects:
+            if not isinstance(each, Expect):
+                raise UserError(f"expects must hold values such as Expect('1 layer', 'worse'), not {each!r}")
+            choices = self.pairs if each.early else self.pairs | self.contrasts
+            check_choice("the comparison that decides a claim", each.comparison, choices)
+            if each.early and not self.stability:
+                raise UserError("a claim on the early loss needs stability=True")
+        if len({each.claim or self.claim for each in expects}) < len(expects):
+            raise UserError("one comparison decides a claim, so each Expect needs a claim of its own")
 
     def reference(self, name: str) -> str:
         return self.references.get(name, next(iter(self.arms)))
@@ -64,9 +98,8 @@ class Experiment:
         """Those of `names` that get a verdict."""
         return tuple(name for name in names if name in self.pairs or name in self.contrasts)
 
-    def on(self, kind: str, profile: str) -> "Experiment | None":
-        """The part of the experiment that suits a testbed and a profile, if any does."""
-        left_out = () if profile == "paper" else self.paper_only
+    def on(self, kind: str, left_out: Collection[str] = ()) -> "Experiment | None":
+        """The part of the experiment that suits a testbed, if any does. A claim goes if its comparison changes."""
         arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind) and name not in left_out}
         if not arms:
             return None
@@ -76,10 +109,13 @@ class Experiment:
             references={a: b for a, b in self.references.items() if a in arms and b in arms},
             contrasts={name: terms for name, terms in self.contrasts.items() if terms.keys() <= arms.keys()},
             headline=(),
+            expects=(),
             paper_only=(),
             published={name: figures for name, figures in self.published.items() if name in arms},
         )
-        return replace(part, headline=part.compared(self.headline))
+        before, after = self.pairs | self.contrasts, part.pairs | part.contrasts
+        expects = tuple(each for each in self.expects if after.get(each.comparison) == before[each.comparison])
+        return replace(part, headline=part.compared(self.headline), expects=expects)
 
     def main(self) -> None:
         """Run the calling script as `xpe run SCRIPT [OPTIONS]` would."""

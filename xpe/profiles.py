@@ -35,6 +35,9 @@ class Profile:
     text: Preset
     transactions: Preset
     languages: dict[str, tuple[str, ...]] = field(default_factory=dict)  # task → the targets to score, unless all
+    experiments: tuple[str, ...] = ("01", "02", "03", "04", "05", "06")  # those that run unless others are named
+    without: tuple[str, ...] = ()  # fields of `Arm`: the built-in experiments leave out the arms that set them
+    as_published: bool = False  # 07 and 08 have all their arms, and take the paper's rate and the backbone's dropout
 
     def preset(self, testbed: str) -> Preset:
         return getattr(self, testbed)
@@ -72,6 +75,9 @@ QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (5e-4,))
 SMALL_EVENTS = Preset(
     SMOLLM2, 4, replace(SHORT_EVENTS, steps=500, batch=8, length=32, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
 )
+# Without this regularisation, the encoder learns the merchants by heart within three epochs.
+REGULARISED = {"id_dropout": 0.8, "start_token": True, "embedding_lr_scale": 10, "weight_decay": 0.1}
+WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=SMALL_EVENTS.recipe.changed(REGULARISED | {"steps": 1000}))
 PAPER_EVENTS = Preset(
     "LiquidAI/LFM2.5-350M",
     None,
@@ -83,5 +89,15 @@ PAPER_EVENTS = Preset(
 PROFILES = {
     "quick": Profile(("cldr",), 3, 1, QUICK_TEXT, QUICK_EVENTS, {"sib200": SIB200_SAMPLE}),
     "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, {"sib200": SIB200_SAMPLE}),
-    "paper": Profile(("sib200", "birmingham"), 10, 2, PAPER_TEXT, PAPER_EVENTS),
+    "whole": Profile(
+        ("birmingham",),
+        5,
+        1,
+        replace(SMALL_TEXT, layers=None),
+        WHOLE_EVENTS,
+        {"sib200": SIB200_SAMPLE},
+        experiments=("01", "02", "03", "04", "05", "09"),
+        without=("scale",),
+    ),
+    "paper": Profile(("sib200", "birmingham"), 10, 2, PAPER_TEXT, PAPER_EVENTS, as_published=True),
 }

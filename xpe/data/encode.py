@@ -26,6 +26,10 @@ class Data:
     first: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # (positions,): where its entity begins
     truncated: int = 0  # texts that were cut to fit
 
+    @property
+    def is_text(self) -> bool:
+        return "source" in self.groups
+
     def positions(self, split: str) -> np.ndarray:
         """Where a split's examples stand."""
         return self.examples.index[self.examples["split"] == split].to_numpy()

@@ -9,6 +9,7 @@ import pandas as pd
 from xpe.data.tables import Events, Texts
 
 RARE = 10  # a value seen on fewer training events than this shares the code 0 with unknown values
+MANY = 100  # a field with more values than this names things, such as merchants, which a model can learn by heart
 BINS = 16
 LARGEST = float(np.finfo(float).max)  # as a last edge, it gives missing numbers a bin of their own
 
@@ -26,6 +27,12 @@ class Fitted:
     bins: list[list[float]] = field(default_factory=list)  # the edges for each numeric field
     scales: list[float] = field(default_factory=list)
     calendar: dict[str, int] = field(default_factory=dict)  # part of the time → its number of values
+
+    @property
+    def id_fields(self) -> list[int]:
+        """The columns of the codes that `Recipe.id_dropout` hides."""
+        fields = enumerate(self.vocabularies.items())
+        return [i for i, (name, values) in fields if name != self.next and len(values) > MANY]
 
     @property
     def field_sizes(self) -> list[tuple[int, int]]:

@@ -38,7 +38,7 @@ def _cost(run: Run) -> Cost:
     key = ["splits", run.task, run.arm.sources, run.backbone.revision, recipe.length, recipe.context, recipe.prompt]
     sizes = {split: Size(*size) for split, size in remembered(key, lambda: _sizes(run)).items()}
     per_token = 2.0 * remembered(["weights", run.backbone], lambda: _weights(run.backbone))
-    forward = {split: per_token * (size.tokens + size.rows * run.prompt) for split, size in sizes.items()}
+    forward = {split: per_token * (size.tokens + size.rows * run.lead) for split, size in sizes.items()}
     epochs = recipe.steps * recipe.batch / sizes["train"].rows
     evaluations = min(recipe.evaluations or max(epochs, 1), recipe.steps)
     # With frozen weights, the backward pass costs what the forward pass does.

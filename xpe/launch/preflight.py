@@ -16,7 +16,7 @@ from xpe.settings import Arm, Run
 def check(runs: Iterable[Run]) -> None:
     """It downloads the backbones, too."""
     runs = list(runs)
-    for run in {(run.task, run.backbone, run.recipe.readout): run for run in runs}.values():
+    for run in {(run.task, run.backbone, run.recipe): run for run in runs}.values():
         backbone, causal = load_backbone(run.backbone, choose("cpu")), LEARNERS[run.task.kind].causal
         for arm in {other.arm for other in runs if other.arm.script and other.task == run.task}:
             with explained(f"cannot use the bridge {arm.bridge}"):
@@ -32,7 +32,7 @@ def _check_backbone(run: Run, backbone: Backbone, causal: bool) -> None:
     if backbone.causal and recipe.readout == "first":
         raise UserError(f"{spec.name} is a decoder, whose first position sees no text; use --readout last or mean")
     reads_text = recipe.readout is not None  # which is cut to fit, down to one token and its two marks
-    if positions(spec) < (recipe.prompt + 3 if reads_text else recipe.length):
+    if positions(spec) < (recipe.prompt + 3 if reads_text else recipe.length + recipe.start_token):
         raise UserError(f"{spec.name} has only {positions(spec)} positions, too few for this profile")
     if reads_text and len(load_tokenizer(spec)) > len(skeleton(spec).get_input_embeddings().weight):
         raise UserError(f"the tokenizer of {spec.name} has more tokens than its embedding table")

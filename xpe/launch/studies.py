@@ -13,7 +13,7 @@ from xpe.model import hub
 from xpe.profiles import PAPER_RATE, PROFILES
 from xpe.runs.scripts import OWN_NOISE, Script, load_script
 from xpe.runs.study import Study
-from xpe.settings import Arm, Setting, Task
+from xpe.settings import Arm, Setting, Task, differences
 
 
 def studies_for(names: Sequence[str], options: Options) -> list[Study]:
@@ -59,10 +59,14 @@ def _setting(name: str, options: Options) -> Setting:
 
 def _study(name: str, script: Script, setting: Setting, options: Options) -> Study | None:
     whole, task = script.experiment, setting.task
-    experiment = whole.on(task.kind, options.profile)
+    profile = PROFILES[options.profile]
+    left_out = [] if profile.as_published else list(whole.paper_only)
+    if script.built_in:
+        left_out += [label for label, arm in whole.arms.items() if differences(arm).keys() & profile.without]
+    experiment = whole.on(task.kind, left_out)
     if experiment is None or whole.task not in (None, task.name):
         return None
-    if experiment.paper_recipe and options.profile == "paper":
+    if experiment.paper_recipe and profile.as_published:
         setting = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))
     elif experiment.paper_recipe:
         experiment = replace(experiment, note=f"Scaled down: not the paper's backbone or recipe. {experiment.note}")

@@ -18,13 +18,13 @@ class Backbone:
     def __init__(self, model: Any, hardware: Hardware, *, dropout: bool = False, first_only: bool = False) -> None:
         self.model = model.requires_grad_(False).to(hardware.device).eval()
         self.hardware, self.dropout = hardware, dropout
-        if (
-            model.config._attn_implementation == "eager"
-            and model.config.model_type in speedups.KNOWN
-            and not hardware.gpu
-        ):
+        known = model.config.model_type in speedups.KNOWN
+        if known and model.config._attn_implementation == "eager" and not hardware.gpu:
             model.set_attn_implementation(attention.NAME)
         self.embed = model.get_input_embeddings()
+        marks = (getattr(model.config, name, None) for name in ("bos_token_id", "eos_token_id"))
+        start = next((mark for mark in marks if isinstance(mark, int) and mark < len(self.embed.weight)), 0)
+        self.start = self.embed(torch.tensor([start], device=hardware.device))  # (1, width)
         self.causal, self.width, self.out_width = self._probe()
         self._check_padding()
         self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from xpe.data.fitted import Fitted
+from xpe.model.backbone import Backbone
 from xpe.model.encoders import CrossPromptEncoder, TransactionEncoder
 from xpe.settings import Run
 
@@ -42,12 +43,12 @@ class Learner(nn.Module):
     def build_input(self, fitted: Fitted, bridge: nn.Module, d_in: int, width: int) -> None:
         raise NotImplementedError
 
-    def complete(self, fed: Tensor, batch: Batch, embed: Callable[[Tensor], Tensor]) -> Tensor:
+    def complete(self, fed: Tensor, batch: Batch, backbone: Backbone) -> Tensor:
         """The backbone's input, (runs × rows, positions, width), from what some runs' learners gave, stacked."""
         raise NotImplementedError
 
     def read(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        """The features to classify, (rows, outputs, width), in fp32. `lengths` count the prompt."""
+        """The features to classify, (rows, outputs, width), in fp32. `lengths` count the run's lead."""
         raise NotImplementedError
 
     def seeded(self, part: int, build: Build) -> nn.Module:
@@ -100,8 +101,8 @@ class TextLearner(Learner):
     def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
         return self.source(len(codes)).to(codes.device)
 
-    def complete(self, fed: Tensor, batch: Batch, embed: Callable[[Tensor], Tensor]) -> Tensor:
-        text = embed(batch.codes[:, :, 0])
+    def complete(self, fed: Tensor, batch: Batch, backbone: Backbone) -> Tensor:
+        text = backbone.embed(batch.codes[:, :, 0])
         return torch.cat([fed, text.repeat(len(fed) // len(text), 1, 1)], dim=1)
 
     def read(self, hidden: Tensor, lengths: Tensor) -> Tensor:
@@ -118,21 +119,28 @@ class EventLearner(Learner):
     """Gives the backbone one vector for each event, and predicts at every position."""
 
     causal, most_outputs = True, None
+    hidden_share: Tensor  # (fields,): of each field's values, in training
 
     def build_input(self, fitted: Fitted, bridge: nn.Module, d_in: int, width: int) -> None:
         stand_in = self.run.arm.departure.stand_in
         self.source = self.seeded(SOURCE, lambda: TransactionEncoder(fitted.field_sizes, len(fitted.scales), d_in))
         self.bridge = bridge
         self.trunk = self.seeded(STAND_IN, lambda: resolve_name(stand_in)(width) if stand_in else nn.Identity())
+        self.source.requires_grad_(not self.run.arm.freeze_encoder)
+        hidden = torch.zeros(len(fitted.field_sizes))
+        hidden[fitted.id_fields] = self.run.recipe.id_dropout
+        self.register_buffer("hidden_share", hidden, persistent=False)
 
     def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
+        if self.training and self.run.recipe.id_dropout:
+            codes = codes * (torch.rand(codes.shape, device=codes.device) >= self.hidden_share)  # 0 is "unknown"
         return self.trunk(self.bridge(self.source(codes, numbers) * self.run.arm.scale))
 
-    def complete(self, fed: Tensor, batch: Batch, embed: Callable[[Tensor], Tensor]) -> Tensor:
-        return fed
+    def complete(self, fed: Tensor, batch: Batch, backbone: Backbone) -> Tensor:
+        return torch.cat([backbone.start.expand(len(fed), 1, -1), fed], dim=1) if self.run.lead else fed
 
     def read(self, hidden: Tensor, lengths: Tensor) -> Tensor:
-        return hidden.float()
+        return hidden[:, self.run.lead :].float()
 
 
 LEARNERS: dict[str, type[Learner]] = {"text": TextLearner, "transactions": EventLearner}

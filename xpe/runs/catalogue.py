@@ -15,7 +15,7 @@ from typing import Any
 
 from xpe.data.builtin import sib200
 from xpe.errors import UserError
-from xpe.experiment import Experiment
+from xpe.experiment import Expect, Experiment
 from xpe.files import write_json
 from xpe.runs.rates import chosen_rates
 from xpe.runs.store import FORMAT, Store, read_versioned
@@ -160,7 +160,9 @@ def _read_all(store: Store) -> dict[Path, Study]:
 
 def _study(saved: dict[str, Any], file_stem: str) -> Study:
     arms = {name: restore(Arm, arm) for name, arm in saved["experiment"]["arms"].items()}
-    experiment, setting = restore(Experiment, saved["experiment"] | {"arms": arms}), restore_setting(saved["setting"])
+    expects = [restore(Expect, each) for each in saved["experiment"].get("expects", ())]
+    experiment = restore(Experiment, saved["experiment"] | {"arms": arms, "expects": expects})
+    setting = restore_setting(saved["setting"])
     if saved.pop("format") == 1:
         group = sib200.members(experiment.tune_on) if experiment.tune_on else []
         saved["tuned_on"] = [code for code in group if code in (setting.task.languages or group)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
+from typing import Literal
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Metric:
     bounds: tuple[float, float] = (0, inf)
     of_example: Measure | None = None  # a mean over examples has a score for each unit, and so an interval
     of_group: Measure | None = None  # one number for a whole test group. A measure of training has neither.
-    binary_only: bool = False
+    only: Literal["text", "binary"] | None = None  # the tasks that have it
     always_shown: bool = True  # False: only where it is the task's primary metric
 
     def loss(self, value: float) -> float:
@@ -41,13 +42,24 @@ def _average_precision(log_p: np.ndarray, labels: np.ndarray) -> float:
     return average_precision_score(labels, log_p[:, 1] - log_p[:, 0])
 
 
+def _macro_f1(log_p: np.ndarray, labels: np.ndarray) -> float:
+    """Over the classes that occur or are predicted."""
+    classes, predicted = log_p.shape[1], log_p.argmax(axis=1)
+    hits = np.bincount(labels[predicted == labels], minlength=classes)
+    both = np.bincount(labels, minlength=classes) + np.bincount(predicted, minlength=classes)
+    return 100 * float((2 * hits[both > 0] / both[both > 0]).mean())
+
+
 METRICS = {
     "accuracy": Metric(
         "accuracy (%)", "points", higher_is_better=True, digits=1, margin=1.0, bounds=(0, 100), of_example=_accuracy
     ),
     "nll": Metric("NLL (nats per event)", "nats", margin=0.01, of_example=_nll, always_shown=False),
+    "macro_f1": Metric(
+        "macro-F1 (%)", "points", higher_is_better=True, digits=1, bounds=(0, 100), of_group=_macro_f1, only="text"
+    ),
     "average_precision": Metric(
-        "average precision", higher_is_better=True, bounds=(0, 1), of_group=_average_precision, binary_only=True
+        "average precision", higher_is_better=True, bounds=(0, 1), of_group=_average_precision, only="binary"
     ),
     "early_loss": Metric("early loss (nats)", "nats of early loss", margin=0.01, always_shown=False),
     "early_peak_gradient": Metric("early peak gradient norm", always_shown=False),

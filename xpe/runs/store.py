@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from xpe.errors import UserError, explained
@@ -19,6 +20,7 @@ FORMAT = 2
 RECORD = "run.json"
 SCORES = "scores.npz"
 WEIGHTS = "weights.safetensors"
+PREDICTIONS = "predictions.parquet"
 CHECKPOINT = "checkpoint.pt"
 FAILURE = "failure.json"
 
@@ -26,6 +28,14 @@ FAILURE = "failure.json"
 class Failure(NamedTuple):
     cause: str
     log: str
+
+
+class Files(NamedTuple):
+    """What a run leaves beside its record. A diverged one leaves nothing."""
+
+    scores: dict[str, np.ndarray] | None = None
+    predictions: pd.DataFrame | None = None
+    weights: bytes | None = None
 
 
 class Store:
@@ -64,13 +74,15 @@ class Store:
             return False
         return not with_weights or record.diverged or self.path(run.id, WEIGHTS).exists()
 
-    def finish(self, run: Run, record: Record, scores: dict[str, np.ndarray], weights: bytes | None) -> None:
+    def finish(self, run: Run, record: Record, files: Files) -> None:
         """Write a run's files, with the record last."""
-        if scores:
-            np.savez_compressed(buffer := io.BytesIO(), **scores)  # type: ignore[arg-type]
+        if files.scores:
+            np.savez_compressed(buffer := io.BytesIO(), **files.scores)  # type: ignore[arg-type]
             write(self.path(run.id, SCORES), buffer.getvalue())
-        if weights:
-            write(self.path(run.id, WEIGHTS), weights)
+        if files.predictions is not None:
+            write(self.path(run.id, PREDICTIONS), files.predictions.to_parquet(index=False))
+        if files.weights:
+            write(self.path(run.id, WEIGHTS), files.weights)
         write_json(self.path(run.id, RECORD), {"format": FORMAT} | vars(record))
         self._records.pop(run.id, None)
         for pattern in (CHECKPOINT, "failure.*", "*.tmp"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from xpe.experiment import Experiment
-from xpe.settings import XPE_HEADS, Arm, Run, Setting
+from xpe.settings import XPE_HEADS, Arm, Recipe, Run, Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +20,12 @@ class Study:
     cross_checked: bool = True  # False: it was last run before rates were cross-checked, and those runs are not owed
 
     def run(self, arm: Arm, seed: int, rate: float) -> Run:
-        s = self.setting
-        return Run(arm, s.task, s.backbone, s.recipe, seed, rate * arm.lr_scale, method=s.method)
+        """An arm's changes to the recipe move into the run's, so it is the same run as under an option."""
+        s, plain = self.setting, replace(arm, recipe=()) if arm.recipe else arm
+        return Run(plain, s.task, s.backbone, self.recipe(arm), seed, rate * arm.lr_scale, method=s.method)
+
+    def recipe(self, arm: Arm) -> Recipe:
+        return self.setting.recipe.changed(dict(arm.recipe)) if arm.recipe else self.setting.recipe
 
     def grid(self, arm: Arm) -> tuple[float, ...]:
         """The rates that an arm tries. A fitted control searches its own grid, or takes the middle of it."""

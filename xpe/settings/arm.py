@@ -1,16 +1,17 @@
 """An arm: one thing to compare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from xpe.errors import UserError, check_choice, check_count, check_positive, check_share
+from xpe.errors import UserError, check_choice, check_count, check_positive, check_share, check_type
 from xpe.settings.controls import CONTROLS, NO_CONTROL, Control
 from xpe.settings.ids import differences
+from xpe.settings.recipe import check_recipe_fields, foreign_fields
 
 XPE_HEADS = ("mlp", "wide_mlp", "lstm", "attention")
 BRIDGES = ("projector", *XPE_HEADS)
-TESTBED_FIELDS = {"text": ("ratio", "table_lr_scale", "sources"), "transactions": ("scale",)}
+TESTBED_FIELDS = {"text": ("ratio", "table_lr_scale", "sources"), "transactions": ("scale", "freeze_encoder")}
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,17 @@ class Arm:
     table_lr_scale: float = 1.0  # text: multiplies the rate of the bridge's input table
     sources: str | None = None  # text: a source group or one language, in place of the task's default
     script: str | None = field(default=None, compare=False)  # set on loading: where the user's bridge is defined
+    freeze_encoder: bool = False  # transactions: keep the encoder as it starts
+    recipe: Mapping[str, Any] | tuple[tuple[str, Any], ...] = ()  # fields of the recipe to change; kept as pairs
 
     def __post_init__(self) -> None:
         if not (callable(self.bridge) or self.script):
             check_choice("bridge", self.bridge, BRIDGES)
+        if not isinstance(self.recipe, tuple):
+            check_type(dict, recipe=self.recipe)
+        check_recipe_fields(dict(self.recipe))
+        object.__setattr__(self, "recipe", tuple(sorted(dict(self.recipe).items())))
+        check_type(bool, freeze_encoder=self.freeze_encoder)
         check_choice("layernorm", self.layernorm, (True, False))
         check_choice("depth", self.depth, (1, 2))
         check_choice("activation", self.activation, ("gelu", "silu", "none"))
@@ -57,16 +65,18 @@ class Arm:
     def suits(self, testbed: str) -> bool:
         """Whether the arm means anything on this testbed."""
         foreign = {name for other, names in TESTBED_FIELDS.items() if other != testbed for name in names}
-        return self.departure.testbed in (None, testbed) and not foreign & differences(self).keys()
+        if foreign & differences(self).keys() or foreign_fields(testbed) & dict(self.recipe).keys():
+            return False
+        return self.departure.testbed in (None, testbed)
 
     def _fields_in_use(self) -> set[str]:
-        used = {"control", "lr_scale", "sources"}
+        used = {"control", "lr_scale", "sources", "recipe"}
         if not self.departure.has_bridge:
             return used
         used.add("ratio")
         if self.ratio == 0:
             return used
-        used |= {"bridge", "input_width", "scale", "table_lr_scale"}
+        used |= {"bridge", "input_width", "scale", "table_lr_scale", "freeze_encoder"}
         if self.bridge in XPE_HEADS:
             used.add("dropout")
         if self.bridge == "projector":

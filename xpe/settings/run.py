@@ -75,6 +75,11 @@ class Run:
         return 0 if self.arm.departure.prompt == "none" else self.recipe.prompt
 
     @property
+    def lead(self) -> int:
+        """The positions that the backbone reads before a row's own."""
+        return self.prompt + bool(self.recipe.start_token and self.arm.departure.backbone)
+
+    @property
     def read_at(self) -> str | None:
         return self.arm.departure.read_at or self.recipe.readout
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 def restore(kind: type[T], saved: dict[str, Any]) -> T:
     """A field that is newer than `saved` keeps its default."""
     restored = object.__new__(kind)
-    vars(restored).update({name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
+    vars(restored).update({name: _frozen(value) for name, value in saved.items()})
     return restored
 
 
@@ -22,6 +22,10 @@ def restore_setting(saved: dict[str, Any]) -> Setting:
 
 def restore_run(saved: dict[str, Any]) -> Run:
     return restore(Run, saved | _shared(saved) | {"arm": restore(Arm, saved["arm"])})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _shared(saved: dict[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Cohort:
         """Leave this step's gradients on `learners`, in as few passes as memory allows. Returns their losses."""
         batch = self.passes.batch(self.windows[step], self.longest[step])
         rows, length = batch.codes.shape[:2]
-        at_once = max(1, self.backbone.pass_tokens // (rows * (self.run.prompt + length)))
+        at_once = max(1, self.backbone.pass_tokens // (rows * (self.run.lead + length)))
         noise = self.backbone.noise(rows, self.run.seed, step)
         losses = []
         for part in np.array_split(np.arange(len(learners)), ceil(len(learners) / at_once)):

@@ -16,14 +16,14 @@ from xpe.files import replacing
 from xpe.model.assembly import count_parameters
 from xpe.model.hardware import Hardware
 from xpe.model.weights import pack, unpack
-from xpe.runs.store import CHECKPOINT, Store
+from xpe.runs.store import CHECKPOINT, Files, Store
 from xpe.settings import Run
 from xpe.training.cohort import Cohort
 from xpe.training.features import reads_bare_texts
 from xpe.training.inputs import backbone_for, data_for
 from xpe.training.member import Member
 from xpe.training.recording import record_of, stability, training_curve
-from xpe.training.scores import Fit, means, summarise
+from xpe.training.scores import Fit, as_frame, means, summarise
 
 log = logging.getLogger(__name__)
 
@@ -102,19 +102,18 @@ class Trainer:
         progress, data, started = member.progress, cohort.data, time.monotonic()
         trace = np.array(progress.trace)
         metrics: dict[str, Any] = {}
-        scores: dict[str, np.ndarray] = {}
-        weights = None
+        files = Files()
         if progress.status == "done":
             member.learner.load_state_dict(progress.best_weights)
             test = cohort.passes.predict(member.learner, "test")
             if np.isfinite(means(data, test)["nll"]):
                 metrics, scores = summarise(data, test)
                 metrics |= {"dev": progress.best, "train": stability(trace, cohort.weights)}
-                weights = pack(member.learner, data.fitted)
+                files = Files(scores, as_frame(data, test), pack(member.learner, data.fitted))
         record = record_of(
             member.run,
             data,
-            status="done" if scores else "diverged",
+            status="done" if metrics else "diverged",
             steps=progress.step,
             metrics=metrics,
             curves={"train": training_curve(trace, cohort.weights), "dev": progress.dev},
@@ -123,7 +122,7 @@ class Trainer:
             device=self.hardware.name,
             precision="+".join(progress.precisions),
         )
-        self.store.finish(member.run, record, scores, weights)
+        self.store.finish(member.run, record, files)
 
     def _fit(self, run: Run, fit: Callable[[Run, Data], Fit]) -> None:
         data, started = data_for(run), time.monotonic()
@@ -138,4 +137,4 @@ class Trainer:
             params=fitted.params,
             seconds=time.monotonic() - started,
         )
-        self.store.finish(run, record, scores, None)
+        self.store.finish(run, record, Files(scores, as_frame(data, fitted.test)))

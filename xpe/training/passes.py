@@ -17,6 +17,7 @@ from xpe.settings import Run
 from xpe.training.scores import Predictions
 
 BUCKET = 8  # on a GPU, lengths are rounded up to a multiple of this, so that a few graphs serve every batch
+MOST_PADDING = 64  # tokens in a CPU's scoring pass
 SOURCE, BACKBONE, READOUT = range(3)  # random streams
 
 
@@ -46,7 +47,7 @@ class Passes:
         on_device, start, parts = torch.tensor(windows, device=self.hardware.device), 0, []
         while start < len(windows):
             longest = windows[start, 1]
-            rows = max(1, self.backbone.pass_tokens // (self.run.prompt + longest)) if self.known is None else 4096
+            rows = self._rows_in_a_pass(windows[start:, 1])
             batch = self.batch(on_device[start : start + rows], longest)
             parts.append((batch.positions, batch.labels, self.logits([learner], batch)[0].log_softmax(dim=2)))
             start += rows
@@ -57,10 +58,18 @@ class Passes:
         in_order = scored[positions[scored].argsort()]
         return Predictions(positions[in_order], log_p[in_order])
 
+    def _rows_in_a_pass(self, lengths: np.ndarray) -> int:
+        """Of rows that are longest first. On a CPU, padding costs more than another pass."""
+        if self.known is not None:
+            return 4096
+        sizes = self.run.lead + lengths[: max(1, self.backbone.pass_tokens // (self.run.lead + lengths[0]))]
+        padding = (sizes[0] - sizes).cumsum()
+        return len(sizes) if self.hardware.gpu else int(np.count_nonzero(padding <= MOST_PADDING))
+
     def batch(self, windows: Tensor, longest: int) -> Batch:
         """Gather windows (rows, 3). Padding repeats a row's last position; only the lengths tell it apart."""
         if self.hardware.gpu:
-            longest = min(BUCKET * ceil((self.run.prompt + longest) / BUCKET) - self.run.prompt, self.limit)
+            longest = min(BUCKET * ceil((self.run.lead + longest) / BUCKET) - self.run.lead, self.limit)
         start, length, context = windows[:, :, None].unbind(1)
         offsets = torch.arange(longest, device=windows.device)
         at = start + torch.minimum(offsets, length - 1)
@@ -108,8 +117,8 @@ class Passes:
             self.hardware.seed(*keys, SOURCE)
             with self.hardware.autocast():
                 vectors.append(learner(batch.codes, batch.numbers).to(self.hardware.dtype))
-        hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone.embed)
-        lengths = (self.run.prompt + batch.lengths).repeat(len(learners))
+        hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone)
+        lengths = (self.run.lead + batch.lengths).repeat(len(learners))
         if self.run.arm.departure.backbone:
             self.hardware.seed(*keys, BACKBONE)
             with noise or nullcontext():

@@ -52,8 +52,21 @@ def summarise(data: Data, predictions: Predictions) -> tuple[dict[str, Any], dic
         for prefix, frame in {"": scored[inside], "constant_": constant}.items():
             for metric, by_unit in frame.groupby(units).mean().items():
                 arrays[f"{group}/{prefix}{metric}"] = by_unit.to_numpy()
-    languages = scored.groupby(examples["part"]).mean().to_dict("index") if "source" in data.groups else {}
+    languages = scored.groupby(examples["part"]).mean().to_dict("index") if data.is_text else {}
     return {"test": test, "constant": constants, "languages": languages}, arrays
+
+
+def as_frame(data: Data, predictions: Predictions) -> pd.DataFrame:
+    """Each example's unit, language, label, likeliest class and probabilities, in the data's order."""
+    examples, names = data.examples.loc[predictions.positions], pd.Index(data.fitted.names)
+    columns = {
+        "unit": examples["unit"].array,
+        "language": examples["part"].array if data.is_text else None,
+        "label": names[data.labels[predictions.positions]],
+        "prediction": names[predictions.log_p.argmax(axis=1)],
+    }
+    probabilities = pd.DataFrame(np.exp(predictions.log_p, dtype=np.float32), columns="p_" + names)
+    return pd.DataFrame(columns).join(probabilities)
 
 
 def _means(scored: pd.DataFrame) -> Means:
@@ -64,7 +77,7 @@ def _of_group(data: Data, predictions: Predictions) -> Means:
     return {
         name: float(metric.of_group(predictions.log_p, data.labels[predictions.positions]))
         for name, metric in METRICS.items()
-        if metric.of_group and (data.fitted.binary or not metric.binary_only)
+        if metric.of_group and {None: True, "text": data.is_text, "binary": data.fitted.binary}[metric.only]
     }
 
 
