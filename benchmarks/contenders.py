@@ -2,7 +2,6 @@
 
 import copy
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +16,7 @@ from workloads import Workload
 from xpe.model import speedups
 from xpe.model.assembly import HIDDEN, build_learner
 from xpe.model.backbone import Backbone
-from xpe.model.hardware import Hardware
+from xpe.model.hardware import Hardware, now
 from xpe.model.loading import attention_kernel
 from xpe.training.cohort import Cohort
 
@@ -135,12 +134,6 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
     if hardware.compiled and tuned:
         speedups.compile_layers(backbone, lambda: None)
     return _loop(work, hardware, learner, optimiser, collate, loss)
-
-
-def now(hardware: Hardware) -> float:
-    if hardware.gpu:
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def _loop(

@@ -16,10 +16,9 @@ import pandas as pd
 import torch
 import transformers
 import workloads
-from contenders import now
 
 from xpe.model.backbone import layer_parameters
-from xpe.model.hardware import Hardware, choose, has_compiler
+from xpe.model.hardware import Hardware, choose, has_compiler, matmul_rate, now
 
 TRAINER, TUNED, COMPILED = "(a) as documented", "(b) tuned by hand", "(b) tuned and compiled"
 COHORT, LIMIT = "(c) xpe, cohort of 10", "(d) matmul limit"
@@ -27,11 +26,11 @@ ROUNDS = 3  # at least
 
 
 def line_up(work: workloads.Workload, hardware: Hardware) -> dict[str, Callable[[], contenders.Contender]]:
-    """A GPU always compiles. A CPU does in a long sweep, which the cohort stands for."""
+    """A GPU always compiles. A CPU does in a long sweep of transactions, which the cohort stands for."""
     plain = replace(hardware, compiled=hardware.gpu)
     tuned: Callable[..., contenders.Contender]
     if work.run.task.kind == "text":
-        tuned = partial(contenders.tuned_peft, work)
+        tuned, hardware = partial(contenders.tuned_peft, work), plain
         builders = {
             TRAINER: partial(contenders.trainer, work, plain, grouped=False),
             "(a) grouped by length": partial(contenders.trainer, work, plain, grouped=True),
@@ -87,20 +86,6 @@ def measure(work: workloads.Workload, hardware: Hardware, seconds: float) -> pd.
     return frame
 
 
-def matmul_rate(width: int, hardware: Hardware) -> float:
-    """FLOP/s: the best of a large square product and the two that a feed-forward layer makes."""
-    rows, best = 16384 if hardware.gpu else 2048, 0.0
-    for k, n in ((rows // 2, rows // 2), (width, 4 * width), (4 * width, width)):
-        a, b = (torch.randn(shape, dtype=hardware.dtype, device=hardware.device) for shape in ((rows, k), (k, n)))
-        out, count, started = a @ b, 0, now(hardware)
-        while now(hardware) - started < 0.3:
-            for _ in range(5):
-                torch.mm(a, b, out=out)
-            count += 5
-        best = max(best, 2 * rows * k * n * count / (now(hardware) - started))
-    return best
-
-
 def _meta_model(work: workloads.Workload) -> torch.nn.Module:
     with torch.device("meta"):
         return transformers.AutoModel.from_config(work.config)
@@ -134,12 +119,14 @@ def main() -> None:
     parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto")
     parser.add_argument("--only", choices=("text", "transactions"))
     parser.add_argument("--seconds", type=float, default=15, help=f"after {ROUNDS} rounds, start more for this long")
+    parser.add_argument("--paper-shapes", action="store_true", help="of transactions, time LFM2-350M's shape alone")
     args = parser.parse_args()
     hardware = choose(args.device, args.precision, compiled=has_compiler())
     print(f"{hardware.name}, {hardware.precision}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     summary: dict[str, Any] = {}
     if args.only != "text":
         shapes = [("SmolLM2", 4), ("SmolLM2", 30), ("LFM2-350M", 16 if hardware.gpu else 4)]
+        shapes = shapes[-1:] if args.paper_shapes else shapes
         frames = [measure(workloads.transactions(hardware.gpu, *shape), hardware, args.seconds) for shape in shapes]
         summary["transactions"] = ratios(frames[0])
     if args.only != "transactions":

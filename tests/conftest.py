@@ -47,6 +47,7 @@ CONFIGS = {
     "electra": transformers.ElectraConfig(**SIZES, embedding_size=16),  # reads narrower vectors than it writes
 }
 CPU = choose("cpu", "fp32")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -146,7 +147,11 @@ def xpe(capsys, tmp_path):
     """Call the command in this process, on the test's own results folder. Returns status, output and errors."""
 
     def call(*words):
-        results = [] if words[0] in ("predict", "export") else ["--results", tmp_path / "results"]
+        results = (
+            []
+            if words[0] in ("predict", "export", "score") or "--results" in words
+            else ["--results", tmp_path / "results"]
+        )
         with pytest.raises(SystemExit) as stopped:
             main(list(map(str, [words[0], *results, *words[1:]])))
         return (stopped.value.code, *capsys.readouterr())
@@ -170,7 +175,7 @@ def serve():
 
 def options_of(*words):
     given = vars(parser().parse_args(["run", *map(str, words)]))
-    return Options(**{key: value for key, value in given.items() if key not in ("command", "experiments")})
+    return Options(**{key: value for key, value in given.items() if key not in ("command", "experiments", "flags")})
 
 
 def tables(results, profile="quick"):

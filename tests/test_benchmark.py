@@ -15,9 +15,7 @@ def speed(monkeypatch, tmp_path):
     import speed
 
     config, two = speed.workloads._config, {"num_key_value_heads": 2}
-    monkeypatch.setattr(
-        speed.workloads, "_config", lambda kind, *_, **more: config(kind, 3, 24, 24, 2, **more | two)
-    )
+    monkeypatch.setattr(speed.workloads, "_config", lambda kind, *_, **more: config(kind, 3, 24, 24, 2, **more | two))
     monkeypatch.setattr(speed.workloads, "VOCABULARY", 50)
     return speed
 
@@ -69,6 +67,7 @@ def test_the_last_line_has_the_ratios_of_the_median_times(speed, monkeypatch, ca
     monkeypatch.setattr(speed, "has_compiler", lambda: True)
     monkeypatch.setattr("sys.argv", ["speed.py", "--device", "cpu", "--precision", "fp32", "--seconds", "0"])
     speed.main()
-    ratios = {"vs_trainer": 4, "vs_tuned": 1.5, "vs_tuned_compiled": 1.5, "share_of_limit": 0.5}
+    ratios = {"vs_trainer": 4, "vs_tuned": 1.5, "share_of_limit": 0.5}
+    compiled = ratios | {"vs_tuned_compiled": 1.5}
     about = {"ms_per_run_step": 2000, "device": "cpu", "precision": "fp32"}
-    assert json.loads(capsys.readouterr().out.splitlines()[-1]) == ratios | about | {"transactions": ratios}
+    assert json.loads(capsys.readouterr().out.splitlines()[-1]) == ratios | about | {"transactions": compiled}

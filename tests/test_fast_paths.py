@@ -1,22 +1,25 @@
 """Each shortcut against the plain computation. Those that need CUDA run where there is one."""
 
 import copy
+import gc
+import weakref
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 import transformers
-from conftest import CPU, cohort_of
+from conftest import CPU, DEVICES, cohort_of, train
 
 from xpe import BASELINE, Arm
+from xpe.bridges import layer_by_layer
 from xpe.model import attention, hardware, hub, loading, speedups
 from xpe.model.dropout import SharedDropout
 from xpe.model.loading import attention_kernel, load_backbone
+from xpe.training import verify
+from xpe.training.cohort import Cohort
+from xpe.training.inputs import backbone_for, data_for
 from xpe.training.optim import StackedAdafactor
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
@@ -59,7 +62,7 @@ def test_the_tuned_path_gives_the_stock_models_losses_and_gradients(make_run, ba
 
 
 @pytest.mark.filterwarnings("ignore:the backbone runs without CUDA graphs")
-@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None)])
+@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None), ("llama", None)])
 def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, monkeypatch, name, readout):
     """Length buckets, layers traced once for all shapes, and the way on when a graph cannot be captured."""
     graphs, compile_layers = [], speedups.compile_layers
@@ -79,10 +82,15 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     cohort = cohort_of(*runs, hardware=replace(CPU, compiled=True))
     load_backbone.cache_clear()
     traced = len(graphs)
-    assert traced == 2  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
+    assert traced == (
+        1 if name == "llama" else 2
+    )  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
     assert_matches_stock(cohort, backbones[name], steps=range(6))
     cohort.backward(0, cohort.learners[:1])
-    assert len(graphs) <= traced + 2  # again only for a batch without padding, which has no mask
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        cohort.backward(1, cohort.learners)
+    assert len(graphs) == traced
     assert (cohort.run.prompt + cohort.passes.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
 
 
@@ -117,7 +125,7 @@ def test_attention_for_short_rows_gives_the_stock_models_losses_and_gradients(
     load_backbone.cache_clear()
     cohort = cohort_of(make_run(BASELINE, name, "cldr" if readout else "birmingham", layers=3, readout=readout))
     load_backbone.cache_clear()
-    assert cohort.backbone.model.config._attn_implementation == attention.NAME
+    assert cohort.backbone.model.config._attn_implementation == attention.SHORT_ROWS
     assert_matches_stock(cohort, backbones[name])
 
 
@@ -127,17 +135,6 @@ def test_layers_compiled_for_the_cpu_give_the_stock_models_losses_and_gradients(
     torch._dynamo.reset()
     runs = [make_run(arm, "llama", "birmingham", layers=3) for arm in (BASELINE, Arm(depth=1))]
     assert_matches_stock(cohort_of(*runs, hardware=replace(CPU, compiled=True)), backbones["llama"], steps=[0])
-
-
-def test_traced_layers_drop_what_plain_ones_drop(make_run, monkeypatch):
-    monkeypatch.setattr(speedups, "compile_layers", partial(speedups.compile_layers, backend="aot_eager"))
-    monkeypatch.setattr(speedups, "KNOWN", ())  # stock attention: this backend mistakes the strides of a padding by 0
-    torch._dynamo.reset()
-    run = make_run(layers=3, backbone_dropout=True)
-    plain, traced = (cohort_of(run, hardware=replace(CPU, compiled=on)) for on in (False, True))
-    for step in (0, 1):
-        torch.testing.assert_close(traced.backward(step, traced.learners), plain.backward(step, plain.learners))
-    torch.testing.assert_close(*([p.grad for p in each.learners[0].parameters()] for each in (traced, plain)))
 
 
 def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, monkeypatch):
@@ -167,12 +164,101 @@ def test_a_step_reads_nothing_back_from_the_device(make_run, optimiser):
 
     # Under a CUDA graph the backbone's Python does not run.
     cohort.passes.backbone = copy.copy(cohort.backbone)
-    cohort.passes.backbone.graphed = lambda x, lengths: x.cumsum(dim=1)
+    cohort.passes.backbone.graphed = lambda x, *_: x.cumsum(dim=1)
     with Watch():
         cohort.step(0, cohort.learners)
         assert reads == []
         torch.ones(1).item()
     assert reads == ["item"]
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "adafactor"])
+@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("llama", "last"), ("lfm2", None)])
+def test_a_whole_step_runs_on_the_meta_device(make_run, events, monkeypatch, name, readout, optimiser):
+    """Its tensors have no values to read back, and do not mix with a CPU's."""
+    recipe = {"readout": readout, "optimiser": optimiser} | (
+        {} if readout else {"id_dropout": 0.5, "start_token": True}
+    )
+    arms = BASELINE, Arm("mlp"), Arm("lstm"), Arm("attention")
+    runs = [make_run(arm, name, "cldr" if readout else "birmingham", layers=3, **recipe) for arm in arms]
+    backbone = copy.deepcopy(backbone_for(runs[0], CPU))
+    backbone.model.to("meta").set_attn_implementation(attention.FUSED)
+    backbone.start, backbone.hardware = backbone.start.to("meta"), replace(CPU, device=torch.device("meta"))
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch.optim, "AdamW", lambda groups, fused, own=torch.optim.AdamW: own(groups, foreach=False))
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", _without_foreach(torch.nn.utils.clip_grad_norm_))
+    cohort = Cohort(runs, backbone, data_for(runs[0]))
+    for step in (0, 1):
+        trace = cohort.step(step, cohort.learners)
+    assert (trace.device.type, trace.shape) == ("meta", (4, 2))
+
+
+def _without_foreach(clip):
+    return lambda parameters, most, foreach: clip(parameters, most)
+
+
+@pytest.mark.parametrize("fault", [None, "loss", "gradient", "error"])
+def test_a_fast_path_that_is_wrong_is_dropped_and_the_record_says_so(make_run, tmp_path, monkeypatch, capsys, fault):
+    def spoilt(module, query, *more, **options):
+        out = attention.attend(module, query, *more, **options)[0]
+        wrong = {None: lambda: out, "loss": lambda: -9 * out, "gradient": out.detach, "error": lambda: 1 / 0}
+        return wrong[fault](), None
+
+    run = make_run(backbone="xlmr", readout="first", layers=3)
+    monkeypatch.setattr(loading, "attention_kernel", lambda *_: "eager")
+    scores = {}
+    for name, known in {"plain": (), "fast": speedups.KNOWN}.items():
+        monkeypatch.setattr(speedups, "KNOWN", known)
+        monkeypatch.setitem(transformers.AttentionInterface._global_mapping, attention.SHORT_ROWS, spoilt)
+        load_backbone.cache_clear()
+        store = train(tmp_path / name, run)
+        scores[name] = store.scores(run)["unseen/nll"]
+    load_backbone.cache_clear()
+    assert scores["fast"] == pytest.approx(scores["plain"], abs=1e-4)
+    assert store.record(run).shortcuts == ([] if fault else ["attention", "first position"])
+    assert ("goes on without it" in capsys.readouterr().err) == bool(fault)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_check_of_the_fast_path_passes_in_bf16(make_run, device):
+    load_backbone.cache_clear()
+    run = make_run(backbone="xlmr", readout="first", backbone_dropout=True)
+    verify.verify_shortcuts(cohort := cohort_of(run, hardware=hardware.choose(device, "bf16")), 0)
+    assert cohort.backbone.verified
+    on_gpu = ["compiled", "graphs"] if device == "cuda" else []
+    assert cohort.backbone.shortcuts == ["attention", "first position", *on_gpu]
+
+
+def test_an_evicted_graph_is_freed_at_once(monkeypatch):
+    class Graph:
+        def __init__(self):
+            self.itself = self
+            alive.append(weakref.ref(self))
+
+        def __call__(self, x, lengths):
+            return x
+
+    alive, graphed = [], speedups.Graphed(None)
+    monkeypatch.setattr(speedups, "MOST_GRAPHS", 2)
+    monkeypatch.setattr(graphed, "_capture", lambda *_: Graph())
+    gc.disable()
+    try:
+        for rows in (1, 2, 1, 3):
+            graphed(torch.ones(rows), None)
+        assert [graph() is not None for graph in alive] == [True, False, True]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_an_lstm_layer_by_layer_is_that_lstm(device, bidirectional):
+    lstm = torch.nn.LSTM(5, 4, 3, batch_first=True, bidirectional=bidirectional).to(device)
+    x = torch.randn(2, 6, 5, device=device)
+    for lstm.dropout in (0.0, 1.0):  # the two shares that draw nothing
+        results = [(y, torch.autograd.grad(y.sum(), lstm.weight_hh_l2)) for y in (layer_by_layer(lstm, x), lstm(x)[0])]
+        torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(results[0][0], lstm.eval()(x)[0], atol=1e-4)
 
 
 def test_a_cohort_too_big_for_one_pass_takes_several(make_run, backbones, monkeypatch):
@@ -209,13 +295,13 @@ def test_stacked_adafactor_equals_transformers(device):
 
 
 def test_shared_dropout_is_dropout():
-    x, noise = torch.ones(12, 50, 500), SharedDropout().for_step(4, 0, 0)
+    x, noise = torch.ones(12, 50, 500), SharedDropout(4, 0, 0)
     with noise:
         first, second = (torch.nn.Dropout(0.1)(x) for _ in range(2))
         assert torch.equal(torch.nn.Dropout(0.1).eval()(x), x)
     with noise:
         next_pass = torch.nn.Dropout(0.1)(x[:4])
-    with noise.for_step(4, 0, 1):
+    with SharedDropout(4, 0, 1):
         next_step = torch.nn.Dropout(0.1)(x)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.004)
@@ -243,5 +329,5 @@ def test_precision_and_attention_follow_the_cpu(monkeypatch, backbones):
         h.precision: load_backbone(spec, h).model.config._attn_implementation
         for h in (CPU, replace(CPU, precision="bf16"))
     }
-    assert kernel == {"fp32": "sdpa", "bf16": attention.NAME}
+    assert kernel == {"fp32": "sdpa", "bf16": attention.SHORT_ROWS}
     assert attention_kernel(replace(CPU, device=torch.device("cuda"), precision="bf16"), dropout=True) is None

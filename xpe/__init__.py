@@ -32,6 +32,7 @@ __all__ = [
     "gen_attn_head",
     "gen_lstm_head",
     "gen_mlp_head",
+    "load_bridge",
 ]
 
 
@@ -39,6 +40,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that commands which train nothing never pay for torch."""
     if name == "stats":
         return import_module("xpe.stats")
+    if name == "load_bridge":
+        return import_module("xpe.records").load_bridge
     if name in __all__:
         return getattr(import_module("xpe.model.encoders" if name.endswith("Encoder") else "xpe.bridges"), name)
     raise AttributeError(f"module 'xpe' has no attribute {name!r}")

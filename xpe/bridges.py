@@ -3,6 +3,8 @@
 Argument order, defaults and `state_dict` keys are those of the published modules, so their checkpoints load.
 """
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
@@ -49,8 +51,23 @@ class LSTMWrapper(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # Under autocast, cuDNN may run the LSTM in fp16, where gradients underflow, and not every CPU has a bf16 LSTM.
         with torch.autocast(x.device.type, enabled=False):
-            hidden, _ = self.lstm(x.to(self.lstm.get_parameter("weight_ih_l0").dtype))
+            x = x.to(self.lstm.get_parameter("weight_ih_l0").dtype)
+            drops = x.is_cuda and self.lstm.training and self.lstm.dropout > 0 and not self.lstm.proj_size
+            hidden = layer_by_layer(self.lstm, x) if drops else self.lstm(x)[0]
         return self.mlp(hidden)
+
+
+def layer_by_layer(lstm: nn.LSTM, x: Tensor) -> Tensor:
+    """`lstm(x)[0]` in training, with torch's dropout. cuDNN's has a state, which is slow to rebuild for each seed."""
+    directions = 1 + lstm.bidirectional
+    state = x.new_zeros(directions, x.shape[0 if lstm.batch_first else 1], lstm.hidden_size)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that cuDNN copies a layer's weights
+        for layer in range(lstm.num_layers):
+            sets = lstm.all_weights[layer * directions : (layer + 1) * directions]
+            weights: list[Tensor] = [p for own in sets for p in own]
+            x = nn.functional.dropout(x, lstm.dropout) if layer else x
+            x, *_ = torch.lstm(x, (state, state), weights, lstm.bias, 1, 0, True, lstm.bidirectional, lstm.batch_first)
+    return x
 
 
 class LightweightSelfAttentionHead(nn.Module):

@@ -1,5 +1,6 @@
 """Mistakes that a user can mend, and the argument checks that raise them."""
 
+import errno
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -9,7 +10,13 @@ class UserError(ValueError):
     """Shown by the commands as one line, with exit status 2."""
 
 
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def one_line(error: BaseException) -> str:
+    if is_full_disk(error):
+        return f"the disk is full ({error}); free some space, and the same command resumes"
     lines = str(error).strip().splitlines() or [""]
     return lines[0] if isinstance(error, UserError) else f"{type(error).__name__}: {lines[0]}"
 
@@ -24,12 +31,18 @@ def explained(context: str) -> Iterator[None]:
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
+    if value not in list(choices):
         names = list(map(str, choices))
-        nearest = get_close_matches(str(value), names, 1)
-        hint = f"; the nearest is {nearest[0]!r}" if nearest else ""
         listed = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
-        raise UserError(f"{name} must be one of {listed}, not {value!r}{hint}")
+        raise UserError(f"{name} must be one of {listed}, not {value!r}{nearest(str(value), names)}")
+
+
+def nearest(misspelt: str, names: Collection[str]) -> str:
+    """The end of a message, if a name is near."""
+    folded = {name.casefold(): name for name in names}
+    begun = [name for name in folded if misspelt and name.startswith(misspelt.casefold())]
+    found = get_close_matches(misspelt.casefold(), folded, 1) or begun
+    return f"; the nearest is {folded[found[0]]!r}" if found else ""
 
 
 def check_count(least: int = 1, /, **values: int) -> None:
@@ -40,7 +53,7 @@ def check_count(least: int = 1, /, **values: int) -> None:
 
 def check_positive(**values: float) -> None:
     for name, value in values.items():
-        if not (isinstance(value, int | float) and 0 < value < float("inf")):
+        if not (isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < float("inf")):
             raise UserError(f"{name} must be positive and finite, not {value!r}")
 
 

@@ -5,9 +5,13 @@ import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 from xpe.errors import UserError, check_choice, check_type
 from xpe.settings import Arm
+
+if TYPE_CHECKING:
+    from xpe.results import Results
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,12 @@ class Experiment:
         before, after = self.pairs | self.contrasts, part.pairs | part.contrasts
         expects = tuple(each for each in self.expects if after.get(each.comparison) == before[each.comparison])
         return replace(part, headline=part.compared(self.headline), expects=expects)
+
+    def run(self, **options: Any) -> "Results":
+        """Train what is missing and write the report, as `xpe run` does with the options of these names."""
+        from xpe.results import run_experiment
+
+        return run_experiment(self, sys._getframe(1).f_globals, options)
 
     def main(self) -> None:
         """Run the calling script as `xpe run SCRIPT [OPTIONS]` would."""

@@ -1,4 +1,4 @@
-"""A profile is a scale. Options override single fields of it."""
+"""A profile is a scale. Options and profile files change single fields of it, in launch/overrides.py."""
 
 from dataclasses import dataclass, field, replace
 
@@ -37,7 +37,12 @@ class Profile:
     languages: dict[str, tuple[str, ...]] = field(default_factory=dict)  # task → the targets to score, unless all
     experiments: tuple[str, ...] = ("01", "02", "03", "04", "05", "06")  # those that run unless others are named
     without: tuple[str, ...] = ()  # fields of `Arm`: the built-in experiments leave out the arms that set them
-    as_published: bool = False  # 07 and 08 have all their arms, and take the paper's rate and the backbone's dropout
+    as_published: bool = False  # 07 and 08 have all their arms, and take the backbone's dropout
+    published_rates: tuple[float, ...] = (PAPER_RATE,)  # which they then take
+    backbones: tuple[str, ...] = ()  # for every task, in place of the presets'
+    layers: int | None = None  # exactly so many; a preset's are the most
+    targets: tuple[str, ...] | None = None  # for every text task, in place of `languages`: codes, groups or "all"
+    margin: float | None = None
 
     def preset(self, testbed: str) -> Preset:
         return getattr(self, testbed)

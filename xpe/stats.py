@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from scipy.special import stdtrit
+from scipy.special import chdtri, ndtr, stdtrit
 
-ALPHA = 0.05
+ALPHA, POWER = 0.05, 0.8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def paired_difference(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None = No
 
 
 def seeds_to_settle(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None, margin: float, family: int = 1) -> float:
-    """The fewest seeds that would give a verdict, if the estimate and the variances stayed as they are.
+    """The seeds with which a new study on this test set has an 80% chance of a verdict, if the estimates are true.
 
     It is infinite where the noise of the test units alone rules one out, and NaN with one seed. Of a `family` of
     comparisons, this one is taken to meet Holm's strictest level.
@@ -52,12 +52,24 @@ def seeds_to_settle(a: ArrayLike, b: ArrayLike, weights: ArrayLike | None, margi
         return np.nan
     size, (variances, degrees) = abs(d.mean(axis=0) @ w), _components(d, w)
 
-    def settled(seeds: int) -> bool:
-        then = np.r_[variances[0] * len(d) / seeds, variances[1:]], np.r_[seeds - 1, degrees[1:]]
-        return size + _half_width(*then, ALPHA) <= margin or _half_width(*then, ALPHA / family) < size
+    def enough(seeds: int) -> bool:
+        spread = np.sqrt(variances[0] * len(d) / seeds) + 1e-15
+        # The new study's own estimate of that spread is random too.
+        seen = spread**2 * chdtri(seeds - 1, (np.arange(200) + 0.5) / 200) / (seeds - 1)
 
-    candidates = range(len(d), 10**9)
-    return float(candidates[bisect_left(candidates, True, key=settled)]) if settled(candidates[-1]) else np.inf
+        def half_widths(alpha: float) -> np.ndarray:
+            from_units = _half_width(variances[1:], degrees[1:], alpha) ** 2
+            return np.sqrt(seen * stdtrit(seeds - 1, alpha / 2) ** 2 + from_units)
+
+        def within(limit: np.ndarray) -> np.ndarray:
+            return ndtr((limit - size) / spread) - ndtr((-limit - size) / spread)
+
+        significant = half_widths(ALPHA / family)
+        equivalent = (margin - half_widths(ALPHA)).clip(0, significant)
+        return bool((within(equivalent) + 1 - within(significant)).mean() >= POWER)
+
+    candidates = range(2, 10**6)
+    return float(candidates[bisect_left(candidates, True, key=enough)]) if enough(candidates[-1]) else np.inf
 
 
 def holm(p: ArrayLike) -> np.ndarray:

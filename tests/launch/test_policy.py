@@ -17,14 +17,14 @@ def sent(state, attempt=1, sweep="ours", **facts):
     return {item.run: Sent(Job("7_0", "log", sweep, attempt, None), state, **facts) for item in (A, B)}
 
 
-def decided(standing, finished=(), most=10):
+def decided(standing, finished=(), started=True):
     items = [A, B, *LATER]
-    return decide("ours", items, {item.run for item in items if item not in finished}, standing, most)
+    return decide("ours", items, {item.run for item in items if item not in finished}, standing, started)
 
 
-def test_the_earliest_unfinished_stage_goes_first_in_arrays_that_fit():
+def test_the_earliest_unfinished_stage_goes_first():
     assert decided({}) == Decision(submit=[[A, B]])
-    assert decided({}, finished=[A, B], most=2) == Decision(submit=[LATER[:1], LATER[1:2]])
+    assert decided({}, finished=[A, B]) == Decision(submit=[[item] for item in LATER])
 
 
 def test_what_is_in_the_queue_is_followed_and_not_sent_again():
@@ -47,3 +47,8 @@ def test_only_its_own_cancellation_stops_a_sweep_and_asking_again_forgives_it():
     assert decided(sent("CANCELLED")).cancelled
     assert decided(sent("CANCELLED", sweep="other")).submit == [[A, B]]
     assert decided({run: forgiven(each) for run, each in sent("CANCELLED", 3).items()}).submit == [[A, B]]
+
+
+def test_a_failure_before_any_worker_has_trained_is_the_sites():
+    assert decided(sent("FAILED", gave_cause=True), started=False) == Decision(unfit=True)
+    assert decided(sent("NODE_FAIL"), started=False).submit == [[A, B]]

@@ -33,7 +33,7 @@ def tiny(backbones):
 def trained(monkeypatch):
     """The cohorts that get trained."""
     cohorts, train = [], Trainer.train
-    monkeypatch.setattr(Trainer, "train", lambda self, runs: (cohorts.append(runs), train(self, runs))[1])
+    monkeypatch.setattr(Trainer, "train", lambda self, runs, *more: (cohorts.append(runs), train(self, runs, *more)))
     return cohorts
 
 
@@ -57,7 +57,7 @@ def test_the_default_sweep_trains_each_arm_once_and_then_nothing(xpe, tiny, trai
     status, out, err = xpe("run", *tiny)
     assert (status, [len(cohort) for cohort in trained]) == (0, [16, 16])
     assert "left" in err
-    assert len(tables(tmp_path / "results")) == 7 * 3
+    assert len(tables(tmp_path / "results")) == 10 * 3
     for script_path in sorted((ROOT / "experiments").glob("0[1-6]*.py")):
         assert f"{script_path.stem}_cldr" in out
         for suffix in (".png", ".pdf", "_curves.png", "_params.pdf"):
@@ -136,7 +136,10 @@ def test_a_failing_run_is_named_and_the_rest_finish(xpe, tiny, tmp_path, monkeyp
     assert "10 done, 0 running, 0 queued, 2 failed" in out
     assert "ZeroDivisionError" in Path(out.split("log: ")[-1].strip()).read_text()
     assert (
-        table(tmp_path, "05_head_type_cldr").set_index(["group", "arm"]).loc[("unseen", "LSTM"), "verdict"]
+        table(tmp_path, "05_head_type_cldr")
+        .query("metric == 'accuracy'")
+        .set_index(["group", "arm"])
+        .loc[("unseen", "LSTM"), "verdict"]
         == "missing 2/2"
     )
     assert xpe("run", "05", *tiny)[0] == 0
@@ -168,14 +171,14 @@ def test_the_rate_is_chosen_on_dev_and_early_loss_is_compared_at_one_rate(xpe, b
     assert rows.loc[("early_loss", "off, ×10"), "reference"] == "on, ×10"
     assert rows.loc[("early_loss", "off, ×10"), "lr"] == rows.loc[("nll", "on, ×10"), "lr"]
     assert rows.loc["accuracy", "verdict"].isna().all()
-    assert "not run" not in (tmp_path / "results/small/REPORT.md").read_text()
+    assert "not run" not in (tmp_path / "results/small/pages/01_layernorm.md").read_text()
 
 
 def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be(
     xpe, tiny, invented_sib200, tmp_path, trained
 ):
     assert xpe("run", "07", *tiny, "--seeds", 1)[0] == 0
-    zero_shot = table(tmp_path, "07_zero_shot_sib200").set_index(["group", "arm"])
+    zero_shot = table(tmp_path, "07_zero_shot_sib200").query("metric == 'accuracy'").set_index(["group", "arm"])
     assert zero_shot.loc[("low_performing", "XPE, joshi5"), "published"] == 39.1
     layout = table(tmp_path, "07_zero_shot_sib200_published").set_index(["source", "target"])
     assert layout.index.tolist() == [("joshi5", group) for group in ("low_performing", "seen", "unseen", "all")]
@@ -194,7 +197,7 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
     fresh = build_learner(child, Fitted(["a", "b"]), *before.widths)
     assert (after.source.table - before.source.table).abs().max() < 1.1 * child.lr  # one step of Adam
     assert (after.readout.weight - before.readout.weight).norm() < (after.readout.weight - fresh.readout.weight).norm()
-    assert table(tmp_path, "08_supervised_sib200")["mean"].notna().sum() == 4
+    assert table(tmp_path, "08_supervised_sib200").query("metric == 'accuracy'")["mean"].notna().sum() == 4
 
 
 def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
@@ -203,7 +206,7 @@ def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
     assert "holds other settings" in xpe("run", "03", *tiny, "--steps", 5)[1]
     assert "keeps the 2 seeds" in xpe("run", "03", *tiny, "--seeds", 1)[1]
     both = tables(tmp_path / "results")
-    assert (len(both), first.items() <= both.items()) == (6, True)
+    assert (len(both), all(both[name] == first[name] for name in first if name.startswith("03"))) == (12, True)
     monkeypatch.setattr("xpe.model.hardware._cpu_has_bf16", lambda: True)
     xpe("run", "03", *tiny, "--seeds", 3, "--precision", "auto")
     assert set(table(tmp_path, "03_activation_cldr")["seeds"]) == {3}
@@ -215,10 +218,10 @@ def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
     [
         ("run --task nope", "--task, unless it is a .toml file, must be one of"),
         ("run --nope", "unknown option --nope"),
-        ("run --profile huge", "invalid choice"),
+        ("run --profile huge", "--profile, unless it is a .toml file, must be one of"),
         ("run 42", "no experiment '42'"),
         ("run --seeds 0", "--seeds must be"),
-        ("run --device tpu", "--device: must be"),
+        ("run --device tpu", "--device must be"),
         ("run --device cuda:99 --backbone {bert}", "no GPU"),
         ("run --backbone {tmp}/nothing", "cannot find the backbone"),
         ("run --backbone {tmp}", "cannot find the backbone"),
@@ -266,5 +269,4 @@ def test_after_a_fetch_nothing_asks_the_hub(xpe, serve, tmp_path):
 
 def test_the_manual_names_every_option():
     manual = (ROOT / "docs" / "commands.md").read_text()
-    options = vars(parser().parse_args(["run"])).keys() - {"command", "experiments"}
-    assert [name for name in options if f"`--{name.replace('_', '-')}" not in manual] == []
+    assert [flag for flag in parser().parse_args(["run"]).flags if f"`{flag}" not in manual] == ["--help"]

@@ -41,17 +41,7 @@ def test_workers_give_the_tables_of_one_process(xpe, backbones, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_their_sweep(backbones, tmp_path, how):
-    words = [
-        "03",
-        "--backbone",
-        backbones["bert"],
-        "--steps",
-        "20000",
-        "--device",
-        "cpu,cpu",
-        "--checkpoint-every",
-        "1",
-    ]
+    words = ["03", "--backbone", backbones["bert"], "--steps=20000", "--device=cpu,cpu", "--checkpoint-every=1"]
     with subprocess.Popen([sys.executable, "-m", "xpe", "run", *words], cwd=tmp_path) as sweep:
         while len(list(tmp_path.glob("results/quick/runs/*/checkpoint.pt"))) < 3:
             assert sweep.poll() is None
@@ -85,10 +75,10 @@ def test_workers_come_where_they_pay_and_memory_allows(make_run, monkeypatch, co
     assert (len(posts), posts[0].threads) == expected
 
 
-def test_a_cpu_compiles_only_with_a_compiler_and_enough_to_do(make_run, monkeypatch):
+def test_a_cpu_compiles_only_with_a_compiler_and_enough_to_do(make_run, events, monkeypatch):
     monkeypatch.setattr(crew, "flop", lambda _: crew.FLOP_TO_COMPILE / 2)
     monkeypatch.setenv("CXX", sys.executable)
-    run = make_run()
+    run = make_run(backbone="llama", task="birmingham")
     assert (len(crew.worth_compiling([run])), len(crew.worth_compiling([run, run]))) == (0, 1)
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not crew.worth_compiling([run, run])

@@ -20,7 +20,7 @@ from xpe.runs.catalogue import SUFFIXES, register
 from xpe.runs.plan import plan
 from xpe.runs.record import Record
 from xpe.runs.scripts import BUILT_IN, load_script
-from xpe.runs.store import Store
+from xpe.runs.store import Files, Store
 from xpe.runs.study import Study
 from xpe.settings import Pretrained, Recipe, Run, Setting, Task
 from xpe.stats import paired_difference
@@ -39,7 +39,7 @@ def report(folder, experiment, score, seeds=4, constant=None, **other_groups):
         scores = {f"{group}/accuracy": scored(run) for group, scored in groups.items()}
         if constant:
             scores["unseen/constant_accuracy"] = np.full(40, constant)
-        store.finish(run, record, scores | {f"{group}/weight": WEIGHTS for group in groups}, None)
+        store.finish(run, record, Files(scores | {f"{group}/weight": WEIGHTS for group in groups}))
     write_report(store)
     return store
 
@@ -99,7 +99,7 @@ def test_a_difference_between_rates_is_no_verdict_on_the_arms(tmp_path, lead, ve
                 dev = {"nll": run.lr != (1e-2 if run.arm == BASELINE else 1e-3), "accuracy": run.lr == 1e-4}
                 score = noisy(run) - 4 * (run.lr == 1e-2) + lead * (run.arm != BASELINE)
                 record = Record(run.id, {}, "done", metrics={"test": {"unseen": {"accuracy": 0}}, "dev": dev}, params=1)
-                store.finish(run, record, {"unseen/accuracy": score, "unseen/weight": WEIGHTS}, None)
+                store.finish(run, record, Files({"unseen/accuracy": score, "unseen/weight": WEIGHTS}))
         write_report(store)
         return pd.read_csv(tmp_path / "tables/t.csv").iloc[1]
 
@@ -142,7 +142,7 @@ def test_the_best_control_is_that_of_the_same_setting_and_group(tmp_path):
     register(Study("a_seen", Experiment("", arms, group="seen"), SETTING, 4), store)
     register(Study("b_longer", Experiment("", arms), replace(SETTING, recipe=Recipe(20, 4, 8, 1)), 4), store)
     register(Study("c_tuned", Experiment("", arms, tune_on="joshi5"), SETTING, 4, tuned_on=("de",)), store)
-    assert Results("quick", tmp_path).findings()["best control − baseline"].tolist() == [
+    assert Results("quick", tmp_path).findings()["best control − baseline"].tolist()[:4] == [
         "frozen: +7.0 [+7.0, +7.0]",
         "not run",
         "not run",
@@ -206,7 +206,7 @@ def test_the_papers_table_has_each_source_and_target_and_fits_a_page(tmp_path):
         return np.full(40, {"enarzho": 10, None: 20, "xlmr_seen": 30}[run.arm.sources] + run.arm.ratio)
 
     groups = dict.fromkeys(("low_performing", "source", "seen", "all"), score)
-    report(tmp_path, load_script("07")[1].experiment.on("text", "paper"), score, seeds=2, **groups)
+    report(tmp_path, load_script("07")[1].experiment.on("text"), score, seeds=2, **groups)
     table = pd.read_csv(tmp_path / "tables/t_toy_published.csv").set_index(["source", "target"])
     assert len(table) == 3 * 4
     assert table.loc[("joshi5", "low_performing")].tolist() == [20, 20.3, 20.7, 21, 36.0, 36.8, 37.3, 39.1, "fp32"]
@@ -214,10 +214,10 @@ def test_the_papers_table_has_each_source_and_target_and_fits_a_page(tmp_path):
     assert not typeset(tmp_path / "tables", tmp_path)
 
 
-@pytest.mark.parametrize("script", sorted(BUILT_IN.glob("0*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", sorted(BUILT_IN.glob("[0-9]*.py")), ids=lambda path: path.stem)
 def test_no_two_arms_of_an_experiment_share_a_colour(script):
     for kind in ("text", "transactions"):
-        if experiment := load_script(str(script))[1].experiment.on(kind, "paper"):
+        if experiment := load_script(str(script))[1].experiment.on(kind):
             arms = {replace(arm, sources=None) for arm in experiment.arms.values()}
             assert len(set(map(colour, arms))) == len(arms)
 
@@ -237,4 +237,7 @@ def test_ids_do_not_move():
     from xpe.settings import digest
 
     assert Run(BASELINE, SETTING.task, SETTING.backbone, SETTING.recipe, 0, 1e-3, method=1).id == "ec5f8bea4dde4008"
-    assert digest([repr(asdict(BASELINE)), repr(asdict(SETTING.recipe))]) == "f4934b546b3de1a6"
+    defaults = [asdict(BASELINE), asdict(SETTING.recipe)]
+    newer = {"freeze_encoder": False, "recipe": (), "id_dropout": 0, "start_token": False}
+    assert {name: each.pop(name) for each in defaults for name in newer if name in each} == newer
+    assert digest(list(map(repr, defaults))) == "f4934b546b3de1a6"

@@ -10,7 +10,7 @@ from conftest import options_of
 
 from xpe.data.builtin import sib200
 from xpe.data.fitted import Fitted
-from xpe.launch.studies import studies_for
+from xpe.launch.studies import load_scripts, studies_for
 from xpe.model.assembly import build_learner, count_parameters
 from xpe.runs.plan import plan
 from xpe.training.member import Member
@@ -26,7 +26,7 @@ def runs(backbones, invented_sib200, tmp_path_factory):
     options = options_of(
         "--profile", "paper", "--backbone", backbones["xlmr"], "--results", tmp_path_factory.mktemp("r")
     )
-    items = plan(studies_for(["07", "08"], options), options.store)
+    items = plan(studies_for(load_scripts(["07", "08"], options), options), options.store)
     return {item.label.partition(": ")[2]: item.run for item in items if item.run.seed == 0}, items
 
 

@@ -60,6 +60,11 @@ class Texts(Origin):
     def language_sets(self) -> dict[str, list[str]]:
         return self.sources | self.targets | self.tuning
 
+    @property
+    def language_names(self) -> dict[str, list[str]]:
+        """What may stand for some target languages: a group, or a language's own code."""
+        return self.targets | {code: [code] for code in chain(*self.language_sets.values())}
+
 
 @dataclass(frozen=True, eq=False)
 class Events(Origin):
@@ -84,6 +89,8 @@ class Events(Origin):
     @property
     def language_sets(self) -> dict[str, list[str]]:
         return {}
+
+    language_names = language_sets
 
 
 def content_hash(frame: pd.DataFrame) -> str:

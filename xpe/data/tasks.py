@@ -21,7 +21,7 @@ def _load(name: str) -> tuple[Texts | Events, str]:
     return table, digest([content_hash(table.frame), list(table.frame), table.roles])
 
 
-def identify(name: str, languages: tuple[str, ...] = ()) -> Task:
+def identify(name: str) -> Task:
     """Download or read the task's data, and hash it."""
     file = Path(name).expanduser()
     if file.suffix.lower() != ".toml":
@@ -29,7 +29,12 @@ def identify(name: str, languages: tuple[str, ...] = ()) -> Task:
     path = None if name in builtin.NAMES else str(file.absolute())
     table, content = _load(path or name)
     left_out = "; ".join(f"{n:,} {reason}" for reason, n in table.left_out.items() if n)
-    return Task(file.stem, table.kind, content, languages, path, left_out)
+    return Task(file.stem, table.kind, content, (), path, left_out)
+
+
+def forget() -> None:
+    """Read each task anew: a notebook outlives edits to its files."""
+    _load.cache_clear()
 
 
 def table_of(task: Task) -> Texts | Events:

@@ -1,14 +1,16 @@
-"""What a run costs, in the matmul FLOP of its backbone. The sizes behind it are worked out once and kept."""
+"""What a run costs, in its backbone's matmul FLOP and in disk. The sizes behind it are worked out once and kept."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from xpe.data.cache import remembered
+from xpe.data.fitted import Fitted, fit_events, fit_texts
 from xpe.data.order import SPLITS
-from xpe.data.tables import Texts
+from xpe.data.tables import Events, Texts
 from xpe.data.tasks import table_of
 from xpe.data.windows import scoring_windows
+from xpe.errors import explained
 from xpe.settings import Arm, Pretrained, Run
 
 SAMPLE = 1000  # texts of each split that are tokenised to estimate the rest
@@ -32,11 +34,47 @@ def flop(run: Run, share: float | None = None) -> float:
     return run.arm.departure.cost * (cost.training + cost.test if share is None else share * cost.training)
 
 
+def disk(run: Run) -> float:
+    """The bytes of its weights and predictions. A checkpoint is up to four times the weights, until the run ends."""
+    return _disk(replace(run, seed=0, lr=0.0, parent=None))
+
+
 @cache
-def _cost(run: Run) -> Cost:
+def _disk(run: Run) -> float:
+    shapes = [replace(run.arm, sources=None), run.task.content, run.backbone.revision, run.prompt, run.recipe.head]
+    weights, classes = remembered(["trained", *shapes], lambda: _trained(run))
+    test = _known_sizes(run)["test"]
+    examples = test.rows if run.read_at else test.tokens * (1 - run.recipe.context / run.recipe.length)
+    return 4 * weights + 5 * classes * examples
+
+
+def _trained(run: Run) -> tuple[int, int]:
+    """Its weights, and its classes."""
+    from xpe.model.assembly import build_learner
+    from xpe.model.loading import skeleton
+
+    table, width = table_of(run.task), skeleton(run.backbone).get_input_embeddings().weight.shape[1]
+    fitted = _fitted(table)
+    if run.arm.departure.fit:
+        return 0, len(fitted.classes)
+    with explained(f"cannot use the bridge {run.arm.bridge}"):
+        return sum(p.numel() for p in build_learner(run, fitted, width, width).parameters()), len(fitted.classes)
+
+
+@lru_cache(maxsize=1)
+def _fitted(table: Texts | Events) -> Fitted:
+    return fit_texts(table) if isinstance(table, Texts) else fit_events(table)
+
+
+def _known_sizes(run: Run) -> dict[str, Size]:
     recipe = run.recipe
     key = ["splits", run.task, run.arm.sources, run.backbone.revision, recipe.length, recipe.context, recipe.prompt]
-    sizes = {split: Size(*size) for split, size in remembered(key, lambda: _sizes(run)).items()}
+    return {split: Size(*size) for split, size in remembered(key, lambda: _sizes(run)).items()}
+
+
+@cache
+def _cost(run: Run) -> Cost:
+    recipe, sizes = run.recipe, _known_sizes(run)
     per_token = 2.0 * remembered(["weights", run.backbone], lambda: _weights(run.backbone))
     forward = {split: per_token * (size.tokens + size.rows * run.lead) for split, size in sizes.items()}
     epochs = recipe.steps * recipe.batch / sizes["train"].rows

@@ -37,7 +37,7 @@ class Post:
 
 def choose_crew(runs: Sequence[Run], options: Options) -> list[Post]:
     """For all of a sweep's `runs`, finished or not, so that a resumed sweep computes as the undisturbed one did."""
-    chosen = [choose(device, options.precision) for device in _devices(options.device)]
+    chosen = [choose(device, options.precision) for device in _devices(options.devices)]
     cores = torch.get_num_threads()
     if len(chosen) == 1 and not chosen[0].gpu:
         chosen *= _cpu_workers(runs, cores, chosen[0])
@@ -50,20 +50,20 @@ def worth_compiling(runs: Sequence[Run], workers: int = 1) -> frozenset[tuple[ob
         return frozenset()
     totals: Counter[tuple[object, ...]] = Counter()
     for run in runs:
-        if run.arm.departure.backbone:
+        if run.arm.departure.backbone and run.task.kind == "transactions":  # on text, it gains nothing
             totals[_kind(run)] += int(flop(run))
     return frozenset(kind for kind, total in totals.items() if total >= workers * FLOP_TO_COMPILE)
 
 
 def _kind(run: Run) -> tuple[object, ...]:
     """Runs of one kind share their compiled code."""
-    return run.backbone, run.recipe.backbone_dropout
+    return run.backbone, run.task.kind
 
 
-def _devices(asked: str) -> list[str]:
-    if asked == "all":
+def _devices(asked: list[str]) -> list[str]:
+    if asked == ["all"]:
         return [f"cuda:{i}" for i in range(torch.cuda.device_count())] or ["cuda"]
-    return asked.split(",")
+    return asked
 
 
 def _cpu_workers(runs: Sequence[Run], cores: int, hardware: Hardware) -> int:

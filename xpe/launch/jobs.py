@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from xpe.files import read_json, write_json
 from xpe.runs.store import Store
@@ -61,9 +62,32 @@ def job_states() -> dict[str, str] | None:
     return None if listing is None else dict(line.split() for line in listing.splitlines())
 
 
+def queued(name: str) -> set[str]:
+    """This user's jobs and array tasks of that name that have not left the queue."""
+    listing = ask("squeue", "--noheader", "--all", "--array", f"--user={os.getuid()}", f"--name={name}", "--format=%i")
+    return set((listing or "").split())
+
+
 def largest_array() -> int:
     limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", ask("scontrol", "show", "config") or "")
     return max(1, min(map(int, limits), default=1000))
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What the jobs of one sweep leave for each other, and for `xpe status`."""
+
+    store: Store
+    sweep: str
+
+    def path(self, kind: Literal["driver", "started", "stopped"]) -> Path:
+        """Its next driver; that a worker got as far as training; why a worker could not, before any had."""
+        return self.store.root / "slurm" / f"{self.sweep}.{kind}"
+
+    @property
+    def driver(self) -> Job | None:
+        saved = read_json(self.path("driver"))
+        return Job(**saved) if saved else None
 
 
 def read_ledger(store: Store) -> dict[str, Job]:

@@ -36,7 +36,8 @@ class Sent:
 @dataclass(frozen=True)
 class Decision:
     cancelled: bool = False
-    submit: list[list[Item]] = field(default_factory=list)  # a cohort for each worker
+    unfit: bool = False  # the environment cannot train at all
+    submit: list[list[Item]] = field(default_factory=list)  # a cohort for each worker; what finds no room waits
     follow: set[str] = field(default_factory=set)  # the jobs already in the queue that this stage waits for
     give_up: list[Run] = field(default_factory=list)  # those that have died too often without recording a cause
 
@@ -48,8 +49,15 @@ def forgiven(sent: Sent) -> Sent:
     return sent
 
 
-def decide(sweep: str, items: Sequence[Item], unfinished: set[Run], sent: Mapping[Run, Sent], most: int) -> Decision:
-    """Submit what can run now and is in no queue, in at most `most` jobs. The next driver takes the rest."""
+def decide(
+    sweep: str, items: Sequence[Item], unfinished: set[Run], sent: Mapping[Run, Sent], started: bool = True
+) -> Decision:
+    """Submit what can run now and is in no queue. Until a worker has `started` to train, a failure is the site's."""
+    failed = [
+        run for run, each in sent.items() if each.job.sweep == sweep and each.state in ("FAILED", "OUT_OF_MEMORY")
+    ]
+    if failed and not started:
+        return Decision(unfit=True, give_up=[run for run in failed if not sent[run].gave_cause])
     if any(each.job.sweep == sweep and each.state == "CANCELLED" for each in sent.values()):
         return Decision(cancelled=True)
     hopeless = {run for run, each in sent.items() if each.failures >= ATTEMPTS}
@@ -60,7 +68,7 @@ def decide(sweep: str, items: Sequence[Item], unfinished: set[Run], sent: Mappin
     singles = [[item] for cohort in due for item in cohort if item.run in alone]
     rest = [[item for item in cohort if item.run not in queued and item.run not in alone] for cohort in due]
     return Decision(
-        submit=[*singles, *filter(None, rest)][:most],
+        submit=[*singles, *filter(None, rest)],
         follow={sent[item.run].job.id for cohort in due for item in cohort if item.run in queued},
         give_up=[run for run in hopeless if sent[run].died_silently],
     )

@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Literal, NamedTuple
 
+from xpe.errors import UserError
 from xpe.launch.crew import Post
 from xpe.launch.options import Options
 from xpe.launch.work import work
@@ -89,6 +90,8 @@ class Pool:
                 self.vacant.append(self._dismiss(line))
                 yield Ending(self.busy.pop(line), "died")
             else:
+                if isinstance(message, Exception):
+                    raise message
                 if isinstance(message, Ending):
                     del self.busy[line]
                     yield message
@@ -145,4 +148,7 @@ def serve(descriptor: int) -> None:
 
     Thread(target=listen, daemon=True).start()
     while True:
-        line.send(carry_out(assignments.get(), post, options, tell))
+        try:
+            line.send(carry_out(assignments.get(), post, options, tell))
+        except (OSError, UserError) as error:  # of the machine, and not of a run
+            line.send(error)

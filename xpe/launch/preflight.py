@@ -13,11 +13,11 @@ from xpe.model.loading import load_backbone, load_tokenizer, positions, skeleton
 from xpe.settings import Arm, Run
 
 
-def check(runs: Iterable[Run]) -> None:
+def check(runs: Iterable[Run], precision: str = "auto") -> None:
     """It downloads the backbones, too."""
     runs = list(runs)
-    for run in {(run.task, run.backbone, run.recipe): run for run in runs}.values():
-        backbone, causal = load_backbone(run.backbone, choose("cpu")), LEARNERS[run.task.kind].causal
+    for run in {(run.backbone, run.task, run.recipe): run for run in runs}.values():
+        backbone, causal = load_backbone(run.backbone, choose("cpu", precision)), LEARNERS[run.task.kind].causal
         for arm in {other.arm for other in runs if other.arm.script and other.task == run.task}:
             with explained(f"cannot use the bridge {arm.bridge}"):
                 _check_bridge(arm, backbone.width, causal)

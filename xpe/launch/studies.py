@@ -1,35 +1,41 @@
 """From what the user typed to the studies that it means."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from xpe.data import tasks
 from xpe.errors import UserError, check_choice, explained
 from xpe.experiment import Experiment
-from xpe.launch.options import Options
+from xpe.launch.options import TESTBED_OPTIONS, Options, flag
 from xpe.model import hub
-from xpe.profiles import PAPER_RATE, PROFILES
+from xpe.profiles import SIB200_SAMPLE, Profile
 from xpe.runs.scripts import OWN_NOISE, Script, load_script
 from xpe.runs.study import Study
 from xpe.settings import Arm, Setting, Task, differences
 
 
-def studies_for(names: Sequence[str], options: Options) -> list[Study]:
-    """A study for each experiment and each task that it suits."""
-    profile = PROFILES[options.profile]
+def load_scripts(names: Sequence[str], options: Options) -> dict[str, Script]:
+    """Those that are named, or else the usual ones."""
     scripts: dict[str, Script] = {}
-    for name, loaded in map(load_script, names):
+    usual = os.environ.get("XPE_EXPERIMENTS", "").split() or options.scale.experiments
+    for name, loaded in map(load_script, names or usual):
         if scripts.setdefault(name, loaded).experiment != loaded.experiment:
             raise UserError(f"two experiments are called {name}, so they would share a table; rename one")
-    task_names = [options.task] if options.task else list(profile.tasks)
+    return scripts
+
+
+def studies_for(scripts: Mapping[str, Script], options: Options) -> list[Study]:
+    """A study for each experiment, each task that it suits and each backbone."""
+    profile = options.scale
+    task_names = list(profile.tasks)
     own_tasks = {script.experiment.task for script in scripts.values()}
     if not options.task and None not in own_tasks:
         task_names = sorted(filter(None, own_tasks))
-    settings = [_setting(task, options) for task in task_names]
-    if options.readout and not any(setting.recipe.readout for setting in settings):
-        raise UserError("--readout is for text: transactions are read at every position")
+    found = _tasks(task_names, profile)
+    _check_options(found, options)
+    settings = dict.fromkeys(setting for task in found for setting in _settings(task, profile))
     studies, idle = [], dict(scripts)
     for setting in settings:
         for name, script in scripts.items():
@@ -44,22 +50,53 @@ def studies_for(names: Sequence[str], options: Options) -> list[Study]:
     return studies
 
 
-def _setting(name: str, options: Options) -> Setting:
-    profile = PROFILES[options.profile]
-    task = tasks.identify(name, profile.languages.get(name, ()))
-    if task.left_out:
-        print(f"Rows left out of {task.name}: {task.left_out}.")
+def _tasks(names: Sequence[str], profile: Profile) -> list[Task]:
+    found = [tasks.identify(name) for name in names]
+    known = [{"all": [], **tasks.table_of(task).language_names} for task in found]
+    for wanted in profile.targets or ():
+        if any(task.kind == "text" for task in found):
+            check_choice("a language, unless it is a group of them,", wanted, dict.fromkeys(chain(*known)))
+    for i, (task, sets) in enumerate(zip(found, known, strict=True)):
+        if task.left_out:
+            print(f"Rows left out of {task.name}: {task.left_out}.")
+        if task.kind == "text":
+            found[i] = replace(task, languages=_languages(task, sets, profile))
+    return found
+
+
+def _languages(task: Task, sets: dict[str, list[str]], profile: Profile) -> tuple[str, ...]:
+    """One set of languages has one spelling, and so one run id."""
+    usual = profile.languages.get(task.name, ())
+    for name in usual:
+        check_choice(f"a language of {task.name}", name, sets)
+    wanted = [name for name in profile.targets or () if name in sets] or usual
+    codes = {code for name in wanted for code in sets[name]}
+    if not wanted or "all" in wanted or codes == set(chain(*sets.values())):
+        return ()
+    return SIB200_SAMPLE if codes == set(SIB200_SAMPLE) else tuple(sorted(codes))
+
+
+def _check_options(found: Sequence[Task], options: Options) -> None:
+    kinds = {task.kind for task in found}
+    for option, kind in TESTBED_OPTIONS.items():
+        if getattr(options, option) is not None and kind not in kinds:
+            raise UserError(f"{flag(option)} is for {kind}, and no task here is of that kind")
+    if options.scale.margin and len(set(map(_verdict_metric, found))) > 1:
+        raise UserError("a margin is in the units of one metric, and these tasks have several; run them one by one")
+
+
+def _verdict_metric(task: Task) -> str:
+    return task.metric
+
+
+def _settings(task: Task, profile: Profile) -> list[Setting]:
     preset = profile.preset(task.kind)
-    recipe = replace(preset.recipe, steps=options.steps or preset.recipe.steps, head=options.head or preset.recipe.head)
-    if recipe.readout:
-        recipe = replace(recipe, readout=options.readout or recipe.readout)
-    backbone = hub.identify(options.backbone or preset.backbone, options.layers, at_most=preset.layers)
-    return Setting(task, backbone, recipe, preset.rates, profile.search_seeds)
+    backbones = [hub.identify(name, profile.layers, preset.layers) for name in profile.backbones or [preset.backbone]]
+    return [Setting(task, backbone, preset.recipe, preset.rates, profile.search_seeds) for backbone in backbones]
 
 
 def _study(name: str, script: Script, setting: Setting, options: Options) -> Study | None:
-    whole, task = script.experiment, setting.task
-    profile = PROFILES[options.profile]
+    whole, task, profile = script.experiment, setting.task, options.scale
     left_out = [] if profile.as_published else list(whole.paper_only)
     if script.built_in:
         left_out += [label for label, arm in whole.arms.items() if differences(arm).keys() & profile.without]
@@ -67,24 +104,36 @@ def _study(name: str, script: Script, setting: Setting, options: Options) -> Stu
     if experiment is None or whole.task not in (None, task.name):
         return None
     if experiment.paper_recipe and profile.as_published:
-        setting = replace(setting, recipe=replace(setting.recipe, backbone_dropout=True), rates=(PAPER_RATE,))
+        recipe = replace(setting.recipe, backbone_dropout=True)
+        setting = replace(setting, recipe=recipe, rates=profile.published_rates)
     elif experiment.paper_recipe:
         experiment = replace(experiment, note=f"Scaled down: not the paper's backbone or recipe. {experiment.note}")
     with explained(f"cannot run {name} on {task.name}"):
         experiment = replace(experiment, group=_group(experiment, task))
         tuned_on = _tuned_on(experiment, task)
+        for arm in experiment.arms.values():
+            setting.recipe.changed(dict(arm.recipe))  # refuses an impossible value
     if setting.recipe.prompt:
         experiment = replace(experiment, arms={label: _with_noise(arm) for label, arm in experiment.arms.items()})
-    grids = {str(arm.control): arm.departure.grid for arm in experiment.arms.values() if arm.departure.grid}
-    seeds = options.seeds or PROFILES[options.profile].seeds
-    study = Study(f"{name}_{task.name}", experiment, setting, seeds, script="", tuned_on=tuned_on, grids=grids)
+    study = Study(
+        f"{name}_{task.name}",
+        experiment,
+        setting,
+        profile.seeds,
+        script="",
+        tuned_on=tuned_on,
+        grids={str(arm.control): arm.departure.grid for arm in experiment.arms.values() if arm.departure.grid},
+        margin=profile.margin,
+        verdict_metric=None if _verdict_metric(task) == task.metric else _verdict_metric(task),
+    )
     if script.built_in:
         return study
     foreign = [label for label, arm in whole.arms.items() if not arm.suits(task.kind)]
     foreign += [label for label, terms in whole.contrasts.items() if terms.keys() & foreign]
     if foreign:
         print(f"Left out of {study.name}, since they belong to the other testbed: {', '.join(foreign)}.")
-    return replace(study, script=os.path.relpath(script.path, options.store.root), left_out=tuple(foreign))
+    origin = os.path.relpath(script.path, options.store.root) if script.path else f"<{name}>"
+    return replace(study, script=origin, left_out=tuple(foreign))
 
 
 def _group(experiment: Experiment, task: Task) -> str:

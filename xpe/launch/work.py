@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from xpe.errors import one_line
+from xpe.errors import is_full_disk, one_line
 from xpe.runs.plan import Item
+from xpe.training.journal import Journal
 from xpe.training.loop import Trainer
 
 
@@ -30,10 +31,11 @@ def _attempt(cohort: Sequence[Item], trainer: Trainer, log: Path | None) -> None
         for item in cohort:
             logging.getLogger(__name__).info("Training %s (%s, seed %d)", item.run.id, item.label, item.run.seed)
             trainer.store.forget_failure(item.run)
-        return trainer.train([item.run for item in cohort])
-    except InterruptedError:
-        raise
+        journal = Journal(trainer.store, {item.run.id: item.label for item in cohort})
+        return trainer.train([item.run for item in cohort], journal)
     except Exception as error:
+        if isinstance(error, InterruptedError) or is_full_disk(error):  # no fault of these runs
+            raise
         cause, trace = one_line(error), traceback.format_exc()
     # Out here the exception is gone, and with it the frames that held the cohort's memory.
     if len(cohort) == 1:

@@ -12,7 +12,7 @@ from torch import nn
 from xpe.bridges import ProjectionAdapter, gen_attn_head, gen_lstm_head, gen_mlp_head
 from xpe.data.fitted import Fitted
 from xpe.model.learners import LEARNERS, Learner
-from xpe.runs import neighbours
+from xpe.runs import neighbours, unscripted
 from xpe.runs.scripts import own_bridge
 from xpe.settings import Arm, Run
 
@@ -42,7 +42,8 @@ def build_bridge(arm: Arm, d_in: int, d_out: int, causal: bool) -> nn.Module:
     with torch.random.fork_rng(devices=[]):  # the script may set a seed of its own
         build = own_bridge(arm)
     bridge = build(d_in, d_out, causal=causal) if "causal" in signature(build).parameters else build(d_in, d_out)
-    bridge.register_forward_pre_hook(partial(_before_own_bridge, Path(str(arm.script)).resolve().parent))
+    if (script := Path(str(arm.script))).suffix != unscripted.SUFFIX:
+        bridge.register_forward_pre_hook(partial(_before_own_bridge, script.resolve().parent))
     return bridge
 
 

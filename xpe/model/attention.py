@@ -1,12 +1,19 @@
-"""Plain attention for short rows on a CPU, where the fused kernel lacks dropout and its bf16 backward pass is slow."""
+"""Two ways to attend, for the models whose attention is known to be plain.
+
+SHORT_ROWS is for a CPU, where the fused kernel lacks dropout and its bf16 backward pass is slow.
+
+FUSED is the stock fused kernel under a name that transformers builds no mask for. Its own mask depends on the rows'
+padding, and on whether a CUDA graph is being captured: each would compile the layers again, or wait for the device.
+"""
 
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask
 
-NAME = "xpe_short_rows"
+SHORT_ROWS, FUSED = "xpe_short_rows", "xpe_fused"
 LANES = 16  # of a vector register. Softmax and the small products take twice as long on rows that end within one.
 
 
@@ -34,5 +41,6 @@ def attend(
     return mixed.view(rows, heads, positions, width).transpose(1, 2).contiguous(), None
 
 
-transformers.AttentionInterface.register(NAME, attend)
-transformers.AttentionMaskInterface.register(NAME, eager_mask)
+transformers.AttentionInterface.register(SHORT_ROWS, attend)
+transformers.AttentionMaskInterface.register(SHORT_ROWS, eager_mask)
+transformers.AttentionInterface.register(FUSED, sdpa_attention_forward)

@@ -1,6 +1,8 @@
 """A frozen Hugging Face encoder or decoder that reads vectors."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,9 +20,7 @@ class Backbone:
     def __init__(self, model: Any, hardware: Hardware, *, dropout: bool = False, first_only: bool = False) -> None:
         self.model = model.requires_grad_(False).to(hardware.device).eval()
         self.hardware, self.dropout = hardware, dropout
-        known = model.config.model_type in speedups.KNOWN
-        if known and model.config._attn_implementation == "eager" and not hardware.gpu:
-            model.set_attn_implementation(attention.NAME)
+        self.stock_attention = model.config._attn_implementation
         self.embed = model.get_input_embeddings()
         marks = (getattr(model.config, name, None) for name in ("bos_token_id", "eos_token_id"))
         start = next((mark for mark in marks if isinstance(mark, int) and mark < len(self.embed.weight)), 0)
@@ -28,35 +28,70 @@ class Backbone:
         self.causal, self.width, self.out_width = self._probe()
         self._check_padding()
         self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
-        if first_only:
-            speedups.keep_first_position(model)
-        self.graphed = None
-        self.shared_dropout = SharedDropout(speedups.layers_of(model)) if dropout and not hardware.gpu else None
-        if hardware.compiled:
-            speedups.compile_layers(model, self.trial)
-        if known and hardware.gpu:
-            self.graphed = speedups.Graphed(self._forward)
+        self.graphed: speedups.Graphed | None = None
+        self.switches: dict[str, Callable[[bool], None]] = {}  # for each shortcut that it has
+        self.fast = True
+        self.verified = False  # whether a step has shown that the shortcuts change nothing
+        self._add_shortcuts(first_only)
 
     def __call__(self, x: Tensor, lengths: Tensor, training: bool = False) -> Tensor:
         """Vectors (rows, positions, width), padded on the right, to the last layer's (rows, positions, out_width)."""
         if self.model.training != (training and self.dropout):
             self.model.train(training and self.dropout)
-        return (self.graphed if self.graphed and x.requires_grad else self._forward)(x, lengths)
+        if self.graphed and self.fast and x.requires_grad:
+            return self.graphed(x, lengths, self.model.training)
+        return self._forward(x, lengths)
+
+    @property
+    def shortcuts(self) -> list[str]:
+        """Those in use."""
+        graphs = ["graphs"] if self.graphed and not self.graphed.failed else []
+        return [*self.switches, *graphs] if self.fast else []
+
+    def use_shortcuts(self, fast: bool) -> None:
+        self.fast = fast
+        for switch in self.switches.values():
+            switch(fast)
+
+    @contextmanager
+    def without_dropout(self) -> Iterator[None]:
+        dropout, self.dropout = self.dropout, False
+        try:
+            yield
+        finally:
+            self.dropout = dropout
 
     def noise(self, rows: int, seed: int, step: int) -> AbstractContextManager[Any]:
         """The context for one training step's passes."""
-        return self.shared_dropout.for_step(rows, seed, step) if self.shared_dropout else nullcontext()
+        return SharedDropout(rows, seed, step) if self.dropout and not self.hardware.gpu else nullcontext()
 
     def trial(self) -> None:
         """One small training pass."""
         x = torch.randn(66, 31, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
-        with self.noise(33, 0, 0):
-            hidden = self(x, 31 - torch.arange(66, device=x.device) % 3, training=True)
-        hidden.sum().backward()
+        self(x, 31 - torch.arange(66, device=x.device) % 3, training=True).sum().backward()
+
+    def _add_shortcuts(self, first_only: bool) -> None:
+        model, gpu = self.model, self.hardware.gpu
+        known = model.config.model_type in speedups.KNOWN
+        if known and self.stock_attention == ("sdpa" if gpu else "eager"):
+            self.switches["attention"] = partial(self._set_attention, attention.FUSED if gpu else attention.SHORT_ROWS)
+        if first_only and model.config.model_type in speedups.BERT_LIKE:
+            self.switches["first position"] = speedups.keep_first_position(model)
+        self.use_shortcuts(True)
+        compiles = gpu or (self.hardware.compiled and not self.dropout)  # shared dropout cannot be traced
+        if compiles and (switch := speedups.compile_layers(model, self.trial)):
+            self.switches["compiled"] = switch
+        if known and gpu:
+            self.graphed = speedups.Graphed(self._forward)
+
+    def _set_attention(self, name: str, on: bool) -> None:
+        self.model.set_attn_implementation(name if on else self.stock_attention)
 
     def _forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         # No real position of a decoder can see padding on its right, so it needs no mask.
         mask = None if self.causal else torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        if mask is not None and self.model.config._attn_implementation == attention.FUSED:
+            mask = mask[:, None, None, :]
         return self.model(inputs_embeds=x, attention_mask=mask).last_hidden_state
 
     @torch.enable_grad()

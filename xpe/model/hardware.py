@@ -3,12 +3,15 @@
 import ctypes
 import os
 import platform
+import re
 import shutil
+import time
 from dataclasses import dataclass
 
 import torch
 
 from xpe.errors import UserError
+from xpe.model import gpus
 
 CPU_PASS_TOKENS = 2048  # beyond this, activations leave the cache and a CPU gains nothing from stacking
 GPU_MEMORY_SHARE = 0.4  # for activations; capturing a CUDA graph briefly needs them twice
@@ -49,25 +52,44 @@ class Hardware:
 
 
 def choose(device: str = "auto", precision: str = "auto", compiled: bool = False) -> Hardware:
-    """A GPU always compiles."""
+    """A GPU always compiles. One that is there but cannot be used is an error, and never a silent CPU."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "all" or "," in device:
-        raise UserError(f"--device must name one device here, not {device}")
+        device = "cuda" if gpus.is_present() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d\d?)?", device):
+        raise UserError(f"--device must be auto, cpu, cuda or cuda:N here, not {device!r}")
     if device == "cpu":
         _keep_freed_memory()
         chosen, fast_bf16 = torch.device("cpu"), _cpu_has_bf16()
     else:
         chosen = torch.device("cuda", torch.device(device).index or 0)
-        if chosen.index >= torch.cuda.device_count():
-            raise UserError(f"no GPU is available as {device} on {platform.node()}; --device cpu trains on the CPU")
-        torch.cuda.set_device(chosen)
+        gpus.start(chosen)
         fast_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return Hardware(
         chosen,
         ("bf16" if fast_bf16 else "fp32") if precision == "auto" else precision,
         compiled or chosen.type == "cuda",
     )
+
+
+def now(hardware: Hardware) -> float:
+    """Seconds, once the device has done what it was given."""
+    if hardware.gpu:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def matmul_rate(width: int, hardware: Hardware) -> float:
+    """FLOP/s: the best of a large square product and the two that a feed-forward layer makes."""
+    rows, best = 16384 if hardware.gpu else 2048, 0.0
+    for k, n in ((rows // 2, rows // 2), (width, 4 * width), (4 * width, width)):
+        a, b = (torch.randn(shape, dtype=hardware.dtype, device=hardware.device) for shape in ((rows, k), (k, n)))
+        out, count, started = a @ b, 0, now(hardware)
+        while now(hardware) - started < 0.3:
+            for _ in range(5):
+                torch.mm(a, b, out=out)
+            count += 5
+        best = max(best, 2 * rows * k * n * count / (now(hardware) - started))
+    return best
 
 
 def has_compiler() -> bool:

@@ -1,6 +1,6 @@
 """From run records to a study's tables: means, paired differences and verdicts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 
@@ -41,6 +41,7 @@ class Row:
     reference_lr: float | None = None
     rates_differ: bool = False
     withheld: str | None = None
+    answered_in: str | None = None
     points: list[float] | None = None  # each seed's difference, for the plots
 
     def take_effect(self, found: Effect | None) -> None:
@@ -48,7 +49,8 @@ class Row:
             self.verdict = "not compared"
             return
         self.diff, self.points = found.estimate, found.scores.by_seed.tolist()
-        if not METRICS[self.metric].of_group:  # it has no score by unit, and an interval over seeds would be too narrow
+        # Without scores by unit, an interval over seeds alone would be too narrow.
+        if not METRICS[self.metric].of_group or len(found.scores.weights) > 1:
             self.low, self.high = found.low, found.high
 
     def take_judgement(self, judgement: Judgement) -> None:
@@ -70,6 +72,10 @@ class Analysis:
         return _primary(self.study)
 
     @property
+    def margin(self) -> float:
+        return self.study.margin or METRICS[self.study.metric].margin or 0.0
+
+    @property
     def records(self) -> list[Record]:
         return [record for outcome in self.outcomes.values() for record in outcome.records]
 
@@ -81,6 +87,11 @@ class Analysis:
 
     def rows(self, group: str, metric: str) -> pd.DataFrame:
         return self.table[(self.table["group"] == group) & (self.table["metric"] == metric)]
+
+    def place_of(self, name: str) -> int:
+        """The index of the arm's row that has its verdict."""
+        rows = self.rows(*self.primary)
+        return rows.index[rows["arm"] == name][0]
 
 
 class Evidence:
@@ -102,14 +113,44 @@ class Evidence:
 
     def judge(self, family: dict[str, Terms]) -> dict[str, Judgement]:
         primary = _primary(self.study)
-        return judge(family, self.own, primary, self.matched, primary)
+        return judge(family, self.own, primary, self.matched, primary, self.study.margin)
+
+
+def analyse_all(studies: Iterable[Study], store: Store) -> list[Analysis]:
+    """A pair of arms that decides a claim has that verdict in every table, whatever its Holm family there."""
+    analyses = [analyse(study, store) for study in studies]
+    owners: dict[tuple[object, ...], tuple[Analysis, str]] = {}
+    for each in analyses:
+        for expect in each.study.experiment.expects:
+            if not expect.early and expect.comparison in each.study.experiment.pairs:
+                owners.setdefault(_evidence_for(each, expect.comparison), (each, expect.comparison))
+    for each in analyses:
+        for name in each.study.experiment.pairs:
+            owner, own_name = owners.get(_evidence_for(each, name), (each, name))
+            if owner is not each:
+                here, there = each.place_of(name), owner.place_of(own_name)
+                for column in ("p_holm", "verdict", "withheld", "seeds_needed"):
+                    each.table.loc[here, column] = owner.table.loc[there, column]
+                each.table.loc[here, "answered_in"] = owner.study.name
+    return analyses
+
+
+def _evidence_for(analysis: Analysis, name: str) -> tuple[object, ...]:
+    study, experiment = analysis.study, analysis.study.experiment
+    arms = experiment.arms[name], experiment.arms[experiment.reference(name)]
+    rules = study.rate_metric, analysis.primary, analysis.margin
+    return *arms, study.setting, study.seeds, study.tuned_on, *rules
 
 
 def analyse(study: Study, store: Store) -> Analysis:
     experiment, evidence, primary = study.experiment, Evidence(study, store), _primary(study)
     pairs, contrasts = evidence.judge(experiment.pairs), evidence.judge(experiment.contrasts)
     rows = list(_arm_rows(study, evidence.own, primary, pairs))
-    shown = {primary.metric, *(name for name, metric in METRICS.items() if metric.always_shown)}
+    shown = {
+        primary.metric,
+        study.setting.task.metric,
+        *(name for name, metric in METRICS.items() if metric.always_shown),
+    }
     for key in dict.fromkeys(key for outcome in evidence.own.values() for key in outcome.scores):
         if key != primary and key.metric in shown:
             rows += _arm_rows(study, evidence.own, key)
@@ -127,7 +168,7 @@ def analyse(study: Study, store: Store) -> Analysis:
 
 
 def _primary(study: Study) -> Key:
-    return Key(study.experiment.group, study.setting.task.metric)
+    return Key(study.experiment.group, study.metric)
 
 
 def _arm_rows(
@@ -181,7 +222,8 @@ def _rate(study: Study, name: str, rate: float | None) -> float | None:
     """The rate that the arm's own part trained at, given the grid's."""
     if rate is None:
         return None
-    arm, recipe = study.experiment.arms[name], study.setting.recipe
+    arm = study.experiment.arms[name]
+    recipe = study.recipe(arm)
     if arm.ratio == 0:
         return rate * arm.lr_scale * recipe.soft_lr_scale
     if arm.departure.prompt != "trained":
@@ -192,4 +234,5 @@ def _rate(study: Study, name: str, rate: float | None) -> float | None:
 def _frame(rows: list[Row]) -> pd.DataFrame:
     frame = pd.DataFrame(map(vars, rows), columns=[each.name for each in fields(Row)])
     numbers = {each.name: "float64" for each in fields(Row) if each.type == float | None}
-    return frame.astype(numbers | {"params": "Int64"})
+    texts = {each.name: object for each in fields(Row) if each.type == str | None}
+    return frame.astype(numbers | texts | {"params": "Int64"})

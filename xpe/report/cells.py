@@ -7,14 +7,24 @@ import pandas as pd
 from xpe.runs.metrics import METRICS
 
 
-def number(value: float, metric: str, sign: str = "") -> str:
-    if pd.isna(value):
+def number(value: float | None, metric: str, sign: str = "") -> str:
+    if value is None or pd.isna(value):
         return ""
     return f"{value:{sign}z.{METRICS[metric].digits}f}".replace("-", "−").replace("inf", "∞")
 
 
 def interval(row: Any) -> str:
     return "" if pd.isna(row.low) else f"[{number(row.low, row.metric, '+')}, {number(row.high, row.metric, '+')}]"
+
+
+def difference(row: Any) -> str:
+    return f"{number(row.diff, row.metric, '+')} {interval(row)}".strip()
+
+
+def size(params: int | None) -> str:
+    if params is None:
+        return ""
+    return f"{params / 1e6:.2f}M" if params >= 10**5 else f"{params:,}"
 
 
 def versus(row: Any) -> str:

@@ -1,4 +1,4 @@
-"""One row for each claim and task: the comparison that speaks to it most, and how the controls fare."""
+"""One row for each claim, task and backbone: the comparison that was named to decide it, and the answer."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,18 +8,48 @@ import pandas as pd
 
 from xpe.report.analysis import EARLY_LOSS, Analysis
 from xpe.report.cells import interval, number, rates, versus
+from xpe.report.notes import describe_setting
+from xpe.report.settings import backbone_name, setting_names
+from xpe.report.tables import Table
 from xpe.runs.metrics import METRICS
 from xpe.settings import BASELINE
 
-URGENCY = {"better": 1, "worse": 1, "inconclusive": 2, "equivalent": 3}  # a comparison that could not be made is 0
+COLUMNS = (
+    *("experiment", "task", "backbone", "claim", "comparison", "diff", "low", "high", "verdict", "answer"),
+    *("table", "setting", "group", "metric", "margin", "seeds", "seeds_needed", "withheld", "lr", "reference_lr"),
+)
+LEGEND = (
+    "An effect is an arm's score minus its reference's, with a 95% interval over seeds and test units. "
+    "In points higher is better, and in nats lower is."
+)
+NO_ANSWER = "A row that gives a verdict in brackets is of a study that named no deciding comparison."
 
 
 def findings(analyses: Sequence[Analysis]) -> pd.DataFrame:
-    rows = []
+    names, rows = setting_names(each.study.setting for each in analyses), []
     for each in analyses:
-        control = _best_control(each, analyses)
-        rows += [row | {"control": control} for row in _claims(each)]
+        study = each.study
+        shared = {
+            "experiment": study.experiment_name,
+            "task": study.setting.task.name,
+            "backbone": backbone_name(study.setting),
+            "table": study.name,
+            "setting": names[study.setting],
+            "control": _best_control(each, analyses),
+        }
+        rows += [row | shared for row in _claims(each)]
     return pd.DataFrame(rows)
+
+
+def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
+    shown = readable(found).assign(task=found["setting"])
+    shown["answer"] = shown["answer"].where(shown["answer"] != "", "(" + shown["verdict"] + ")")
+    studies = {each.study.setting: each.study for each in analyses}
+    notes = [LEGEND, *(f"{name}: {describe_setting(studies[each])}" for each, name in setting_names(studies).items())]
+    if found["answer"].isna().any():
+        notes.append(NO_ANSWER)
+    columns = ["claim", "task", "answer", "comparison", "effect", "95% interval"]
+    return Table(found[list(COLUMNS)], shown[columns], " ".join(notes), "Each claim, and its answer.")
 
 
 def readable(found: pd.DataFrame) -> pd.DataFrame:
@@ -27,13 +57,14 @@ def readable(found: pd.DataFrame) -> pd.DataFrame:
         {
             "table": row.table,
             "claim": row.claim,
-            "comparison": row.comparison + (f" (of {row.among})" if row.among > 1 else ""),
+            "comparison": row.comparison,
             "effect": "" if pd.isna(row.diff) else f"{number(row.diff, row.metric, '+')} {METRICS[row.metric].unit}",
             "95% interval": interval(row),
-            "verdict": row.verdict,
+            "verdict": "" if pd.isna(row.verdict) else row.verdict,
             "to settle it": _to_settle(row),
             "best control − baseline": row.control,
             "rates": rates(row),
+            "answer": "" if pd.isna(row.answer) else row.answer,
         }
         for row in found.itertuples()
     ]
@@ -51,24 +82,24 @@ def _to_settle(row: Any) -> str:
 
 
 def _claims(analysis: Analysis) -> Iterator[dict[str, Any]]:
-    """The row for a study's claim, and one for its second verdict if it has one."""
-    study, experiment = analysis.study, analysis.study.experiment
-    rows = pd.concat([analysis.table, analysis.effects]) if len(analysis.effects) else analysis.table
-    rows = rows[rows["arm"] != rows["reference"]] if experiment.pairs or experiment.contrasts else rows
-    if headline := experiment.compared(experiment.headline):
-        rows = rows[rows["arm"].isin(headline)]
-    keys = [analysis.primary, EARLY_LOSS] if experiment.stability else [analysis.primary]
-    for group, metric in keys:
-        candidates = list(rows[(rows["group"] == group) & (rows["metric"] == metric)].itertuples(index=False))
-        if candidates:
-            row = min(candidates, key=lambda row: (URGENCY.get(row.verdict, 0), -abs(row.diff)))
-            yield row._asdict() | {
-                "table": study.name,
-                "task": study.setting.task.name,
-                "claim": experiment.claim,
-                "comparison": versus(row),
-                "among": len(candidates),
-            }
+    """Without named comparisons, each row that has a verdict stands for itself."""
+    experiment = analysis.study.experiment
+
+    def row(name: str, early: bool) -> dict[str, Any]:
+        rows = analysis.rows(*(EARLY_LOSS if early else analysis.primary))
+        rows = analysis.effects if name in experiment.contrasts else rows
+        (own,) = rows[rows["arm"] == name].itertuples(index=False)
+        margin = METRICS[own.metric].margin if early else analysis.margin
+        return own._asdict() | {"comparison": versus(own), "margin": margin, "claim": experiment.claim, "answer": None}
+
+    for expect in experiment.expects:
+        found = row(expect.comparison, expect.early)
+        yield found | {"claim": expect.claim or experiment.claim, "answer": expect.answer(found["verdict"])}
+    if not experiment.expects:
+        names = experiment.compared(experiment.headline) or [*experiment.pairs, *experiment.contrasts]
+        yield from (row(name, early=False) for name in names or experiment.arms)
+        if experiment.stability:
+            yield from (row(name, early=True) for name in names if name in experiment.pairs)
 
 
 def _best_control(analysis: Analysis, everything: Sequence[Analysis]) -> str:

@@ -51,7 +51,8 @@ def gather(study: Study, arm: Arm, rate: float | None, store: Store) -> Outcome:
     scores = {}
     if not problems:
         seeds = [[_scores(run, store) for run in parts] for parts in scored]
-        shared = [key for key in seeds[0][0] if all(key in part for parts in seeds for part in parts)]  # older lack some
+        # Older records lack the newer metrics.
+        shared = [key for key in seeds[0][0] if all(key in part for parts in seeds for part in parts)]
         scores = {key: _stacked([_pooled([part[key] for part in parts]) for parts in seeds]) for key in shared}
     return Outcome(rate, ", ".join(problems), states.count("done"), records, scores)
 

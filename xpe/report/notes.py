@@ -1,45 +1,53 @@
 """The sentences below a table."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import pandas as pd
 
 from xpe.report.analysis import Analysis
+from xpe.report.settings import backbone_name
 from xpe.runs.metrics import METRICS
+from xpe.runs.study import Study
 
 MATCHED = (
     "Where a comparison's arms chose different rates, all of them ran at each. "
     "Better or worse needs the same sign at every rate, and significance at one."
 )
 SETTLING = (
-    "In brackets: the seeds that would settle it if the estimate held; ∞ where the test set is too small for any."
+    "In brackets: the seeds that would give a new study an 80% chance of a verdict, if the estimate is true; "
+    "∞ where the test set is too small for any."
 )
+
+
+def describe_setting(study: Study) -> str:
+    backbone, recipe = study.setting.backbone, study.setting.recipe
+    readout = f", {recipe.readout} readout" if recipe.readout else ""
+    batch = f"{recipe.batch} texts" if recipe.readout else f"{recipe.batch} × {recipe.length} events"
+    prompt = f"{recipe.prompt} prompt tokens; " if recipe.prompt else ""
+    text = f"{backbone_name(study.setting)}, {backbone.layers} layers{readout}; {prompt}"
+    text += f"{recipe.steps:,} steps of {batch}; seeds: {study.seeds}."
+    if study.setting.task.kind == "transactions" and not study.cross_checked:
+        text += " These runs predate a fix: the order of any events with the same time could leak their content."
+    return text
 
 
 def setting(analysis: Analysis) -> list[str]:
     """What all of a study's tables say first."""
-    study, records = analysis.study, analysis.records
-    task, backbone, recipe = study.setting.task, study.setting.backbone, study.setting.recipe
-    readout = f", {recipe.readout} readout" if recipe.readout else ""
-    batch = f"{recipe.batch} texts" if recipe.readout else f"{recipe.batch} × {recipe.length} events"
-    notes = [
-        f"Test {METRICS[task.metric].label} on {task.name}.",
-        f"Backbone: {backbone_name(analysis)}, {backbone.layers} layers{readout}.",
-        f"{recipe.steps:,} steps of {batch}; seeds: {study.seeds}.",
-    ]
+    study, records, task = analysis.study, analysis.records, analysis.study.setting.task
+    metric = METRICS[study.metric]
+    notes = [f"Test {metric.label} on {task.name}; {metric.direction}.", f"Backbone: {describe_setting(study)}"]
+    if study.margin:
+        notes.append(f"The margin of equivalence is ±{study.margin:g}.")
     if "+" in analysis.precision:
         notes.append(f"This table mixes precisions ({analysis.precision}).")
     if task.languages:
-        notes.append(f"Target languages are a fixed sample: {', '.join(study.tuned_on or task.languages)}.")
+        notes.append(f"Target languages scored: {', '.join(study.tuned_on or task.languages)}.")
     if task.left_out:
         notes.append(f"Rows left out: {task.left_out}.")
     if study.left_out:
         notes.append(f"Left out, since they belong to the other testbed: {', '.join(study.left_out)}.")
     if study.rate_metric != "nll" and len(study.setting.rates) > 1:
         notes.append(f"Rates were chosen by dev {study.rate_metric}.")
-    if task.kind == "transactions" and not study.cross_checked:
-        notes.append("These runs predate a fix: the order of any events with the same time could leak their content.")
     if truncated := max((record.truncated for record in records), default=0):
         notes.append(f"Rows truncated to fit: {truncated}.")
     return notes
@@ -53,6 +61,12 @@ def on_arms(analysis: Analysis) -> list[str]:
         notes.append("A second rate is the reference's.")
     if table["lr_at_edge"].any():
         notes.append("† The rate is at the edge of its grid.")
+    trained = [record for record in analysis.records if record.dev and len(record.curves.get("dev", ())) > 1]
+    if last := sum(record.dev["step"] == record.steps for record in trained if record.dev):
+        notes.append(f"Dev chose the last checkpoint in {last} of {len(trained)} runs.")
+    if len(answered := table.dropna(subset="answered_in")):
+        sources = "; ".join(f"{row.arm} in {row.answered_in}" for row in answered.itertuples())
+        notes.append(f"These verdicts are those of the tables whose claims they decide: {sources}.")
     controls = {arm.control: arm.departure for arm in experiment.arms.values()}
     labelled = (table["metric"] == "average_precision").any()
     for name, control in controls.items():
@@ -67,11 +81,6 @@ def on_verdicts(rows: pd.DataFrame) -> list[str]:
     notes = [SETTLING] if rows["seeds_needed"].notna().any() else []
     reasons = rows.groupby("withheld", sort=False)["arm"].unique()
     return notes + [f"‡ No verdict for {'; '.join(arms)}: {reason}." for reason, arms in reasons.items()]
-
-
-def backbone_name(analysis: Analysis) -> str:
-    name = analysis.study.setting.backbone.name
-    return Path(name).name if Path(name).is_absolute() else name
 
 
 def _references(analysis: Analysis) -> str:

@@ -16,6 +16,7 @@ OFFSETS: dict[str, dict[Any, int]] = {
     "scale": {0.1: 1, 10: 2},
     "bridge": {"mlp": 1, "lstm": 2, "attention": 5, "wide_mlp": 4},
     "input_width": {None: 0},
+    "freeze_encoder": {True: 7},
     "ratio": {0: 3, 0.3: 4, 0.7: 5},
     "control": {
         **{"no_prompt": 5, "frozen_prompt": 4},
@@ -25,7 +26,7 @@ OFFSETS: dict[str, dict[Any, int]] = {
 
 
 def colour(arm: Arm) -> str:
-    """A function of the arm alone, so it is the same in every plot. Source languages show as the line's style."""
+    """A function of the arm alone, so it is the same in every plot."""
     changes = differences(replace(arm, sources=None)).items()
     offsets = (OFFSETS.get(name, {}).get(value, 1 + int(digest([name, value]), 16) % 9) for name, value in changes)
     return PALETTE[sum(offsets) % len(PALETTE)]

@@ -17,9 +17,11 @@ class Interval:
 
 @dataclass(frozen=True)
 class Differences:
-    title: str
+    question: str
+    setting: str
     x: str
     margin: float
+    higher_is_better: bool
     series: list[Interval]
 
 
@@ -27,19 +29,22 @@ class Differences:
 class Series:
     label: str
     colour: str
-    variant: int  # of line and marker: one for each set of source languages
     x: list[float]
     y: list[float]
-    spread: list[float] = field(default_factory=list)
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class ByArm:
-    kind: Literal["curves", "rates", "sizes"]
-    title: str
+    kind: Literal["curves", "rates", "sizes", "trend"]
+    question: str
+    setting: str
     x: str
     y: str
     series: list[Series]
+    margin: tuple[float, float] | None = None  # the scores that are equivalent to the reference's
+    note: str = ""
 
 
 Panel = Differences | ByArm

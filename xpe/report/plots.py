@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from xpe.report.analysis import EARLY_LOSS, Analysis
 from xpe.report.cells import versus
 from xpe.report.palette import PALETTE, colour
 from xpe.report.panels import ByArm, Differences, Interval, Panel, Series
+from xpe.report.settings import backbone_name
+from xpe.report.trend import trend
 from xpe.runs.metrics import METRICS
 from xpe.runs.store import Store
 from xpe.settings import BASELINE, digest
@@ -27,12 +29,15 @@ def write_plots(analysis: Analysis, store: Store) -> list[Path]:
 
 def plots(analysis: Analysis, store: Store) -> dict[str, Panel]:
     """What each plot shows, by the suffix of its files. One with nothing to show has no series."""
-    primary = analysis.rows(*analysis.primary)
+    primary, experiment = analysis.rows(*analysis.primary), analysis.study.experiment
     scored = list(primary.dropna(subset="mean").itertuples())
+    references = {experiment.reference(name) for name in experiment.pairs}
+    other = f"“{references.pop()}”" if len(references) == 1 else "its reference"
     return {
-        "": _differences(analysis, primary),
-        "_early": _differences(analysis, analysis.rows(*EARLY_LOSS)),
-        "_effects": _differences(analysis, analysis.effects),
+        "": _differences(analysis, primary, f"Does any arm differ from {other}?"),
+        "_early": _differences(analysis, analysis.rows(*EARLY_LOSS), f"Does any arm start better than {other}?"),
+        "_effects": _differences(analysis, analysis.effects, "Which effects differ from zero?"),
+        "_trend": trend(analysis, _setting(analysis)),
         "_curves": _curves(analysis, scored),
         "_rates": _rates(analysis, scored, store),
         "_params": _sizes(analysis, scored),
@@ -40,53 +45,58 @@ def plots(analysis: Analysis, store: Store) -> dict[str, Panel]:
 
 
 def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
-    """Every claim's headline comparison, in a panel for each task."""
+    """Every claim's comparison, in a panel for each setting."""
     panels = []
-    for (task, name), rows in found[found["group"] != "train"].groupby(["task", "metric"], sort=False):
+    final = found[(found["group"] != "train") & (found["arm"] != found["reference"])]
+    for (setting, name, margin), rows in final.groupby(["setting", "metric", "margin"], sort=False):
         metric, series = METRICS[name], []
         for row in rows.itertuples():
-            experiment = row.table.rpartition(f"_{task}")[0].replace("_", " ")
-            series.append(_interval(row, f"{experiment}: {row.comparison}", PALETTE[0]))
-        x = f"difference in {metric.label}; {'higher' if metric.higher_is_better else 'lower'} is better"
-        panels.append(Differences(task, x, metric.margin or 0.0, series))
+            word = row.verdict if pd.isna(row.answer) else row.answer
+            series.append(replace(_interval(row, row.comparison, PALETTE[0]), verdict=word))
+        x = f"difference ({metric.unit})"
+        where = f"{setting}: {metric.label}"
+        panels.append(Differences("Which claims hold?", where, x, margin, metric.higher_is_better, series))
     return _save(panels, "findings", store)
+
+
+def _setting(analysis: Analysis) -> str:
+    setting = analysis.study.setting
+    backbone = backbone_name(setting).rpartition("/")[2]
+    return f"{setting.task.name}, {analysis.primary.group}; {setting.backbone.layers} layers of {backbone}"
 
 
 def _interval(row: Any, label: str, shade: str) -> Interval:
     low, high = (row.low, row.high) if row.seeds > 1 else (-np.inf, np.inf)  # one seed's is the metric's whole range
-    verdict = f"{row.verdict}\n(rates differ)" if row.rates_differ and pd.notna(row.withheld) else row.verdict
+    verdict = f"{row.verdict}: rates differ" if row.rates_differ and pd.notna(row.withheld) else row.verdict
     return Interval(label, shade, verdict, row.diff, low, high, row.points if isinstance(row.points, list) else [])
 
 
-def _differences(analysis: Analysis, rows: pd.DataFrame) -> Differences:
-    study, rows = analysis.study, rows[rows["arm"] != rows["reference"]]
-    if rows.empty:
-        return Differences(study.name, "", 0.0, [])
-    metric, group = METRICS[rows["metric"].iloc[0]], rows["group"].iloc[0]
-    references = rows["reference"].dropna().unique()
-    what = "difference" if len(references) else "effect"
-    if len(references) == 1:
-        what = f"difference from “{references[0]}”"
-    series = []
-    for row in rows.itertuples():
-        label = versus(row) if len(references) > 1 else row.arm
-        series.append(_interval(row, label, colour(study.experiment.arms.get(row.arm, BASELINE))))
-    return Differences(study.name, f"{what}: {metric.label}, {group}", metric.margin or 0.0, series)
+def _differences(analysis: Analysis, rows: pd.DataFrame, question: str) -> Differences:
+    arms, rows = analysis.study.experiment.arms, rows[rows["arm"] != rows["reference"]]
+    name = rows["metric"].iloc[0] if len(rows) else analysis.primary.metric
+    metric, several = METRICS[name], rows["reference"].nunique() > 1
+    series = [
+        _interval(row, versus(row) if several else row.arm, colour(arms.get(row.arm, BASELINE)))
+        for row in rows.itertuples()
+    ]
+    margin = analysis.margin if name == analysis.primary.metric else metric.margin or 0.0
+    x = f"difference in {metric.label.partition(' (')[0]} ({metric.unit.partition(' of ')[0]})"
+    return Differences(question, _setting(analysis), x, margin, metric.higher_is_better, series)
 
 
 def _curves(analysis: Analysis, rows: list[Any]) -> ByArm:
     series = []
     for row in rows:
-        points = pd.DataFrame(
-            [point for record in analysis.outcomes[row.arm].records for point in record.training_curve]
-        )
+        records = analysis.outcomes[row.arm].records
+        points = pd.DataFrame([point for record in records for point in record.training_curve])
         if not points.empty:
             loss = points.groupby("step")["loss"].mean()
             loss = loss.rolling(max(1, len(loss) // 15), center=True, min_periods=1).mean()
             # Arms train at their own rates, and a curve shows the rate at least as much as the arm.
-            label = f"{row.arm} (rate {row.lr:.2g})"
-            series.append(Series(label, *_look(analysis, row.arm), loss.index.tolist(), loss.tolist()))
-    return ByArm("curves", analysis.study.name, "step", "training loss (nats), mean of seeds", series)
+            label = f"{row.arm} ({row.lr:.2g})"
+            series.append(Series(label, _colour(analysis, row.arm), loss.index.tolist(), loss.tolist()))
+    y, note = "training loss (nats)\nlower is better", "Moving means over seeds, with each arm's rate in brackets."
+    return ByArm("curves", "How fast does each arm learn?", _setting(analysis), "step", y, series, note=note)
 
 
 def _rates(analysis: Analysis, rows: list[Any], store: Store) -> ByArm:
@@ -101,26 +111,28 @@ def _rates(analysis: Analysis, rows: list[Any], store: Store) -> ByArm:
         if len(search) > 1:
             scale = row.lr / analysis.outcomes[row.arm].rate
             means = [float(np.mean(list(map(dev_score, runs)))) for runs in search.values()]
-            series.append(Series(row.arm, *_look(analysis, row.arm), [rate * scale for rate in search], means))
+            series.append(Series(row.arm, _colour(analysis, row.arm), [rate * scale for rate in search], means))
     others = {arm.control: arm.departure.rate_means for arm in study.experiment.arms.values()}
     x = "learning rate" + "".join(f" (for the {name}: {means})" for name, means in others.items() if means)
-    return ByArm("rates", study.name, x, f"dev {METRICS[study.rate_metric].label}", series)
+    metric = METRICS[study.rate_metric]
+    y = f"dev {metric.label}\n{metric.direction}"
+    return ByArm("rates", "Which rate suits each arm?", _setting(analysis), x, y, series)
 
 
 def _sizes(analysis: Analysis, rows: list[Any]) -> ByArm:
-    group, metric = analysis.primary
-    series = [
-        Series(row.arm, *_look(analysis, row.arm), [row.params], [row.mean], [np.nan_to_num(row.sd)]) for row in rows
-    ]
-    y = f"{METRICS[metric].label}, {group}\n± sd of seeds"
-    return ByArm("sizes", analysis.study.name, "trained parameters", y, series)
+    metric, series = METRICS[analysis.primary.metric], []
+    for row in rows:
+        sd = np.nan_to_num(row.sd)
+        point = [row.params], [row.mean], [row.mean - sd], [row.mean + sd]
+        series.append(Series(row.arm, _colour(analysis, row.arm), *point))
+    margin = (rows[0].mean - analysis.margin, rows[0].mean + analysis.margin) if rows else None
+    note = "Lines: ± sd of seeds. Grey band: the margin around the first arm. Arms of one size stand side by side."
+    x, y = "trained parameters", f"{metric.label}\n{metric.direction}"
+    return ByArm("sizes", "Do more parameters pay?", _setting(analysis), x, y, series, margin, note)
 
 
-def _look(analysis: Analysis, name: str) -> tuple[str, int]:
-    """An arm's colour, and the variant of its line."""
-    arms = analysis.study.experiment.arms
-    source_sets = list(dict.fromkeys(arm.sources for arm in arms.values()))
-    return colour(arms[name]), source_sets.index(arms[name].sources)
+def _colour(analysis: Analysis, name: str) -> str:
+    return colour(analysis.study.experiment.arms[name])
 
 
 def _save(panels: Sequence[Panel], stem: str, store: Store) -> list[Path]:

@@ -7,8 +7,10 @@ import pandas as pd
 
 from xpe.files import write
 from xpe.report import cells, notes
-from xpe.report.analysis import Analysis
-from xpe.report.markup import escape_markdown, to_csv, to_latex, to_markdown
+from xpe.report.analysis import EARLY_LOSS, Analysis
+from xpe.report.latex import to_latex
+from xpe.report.markup import escape_markdown, to_csv, to_markdown
+from xpe.report.settings import backbone_name
 from xpe.runs.metrics import METRICS
 
 
@@ -17,39 +19,42 @@ class Table:
     numbers: pd.DataFrame
     shown: pd.DataFrame  # rounded text
     notes: str
+    title: str
+    printed: pd.DataFrame | None = None  # what LaTeX shows, if that is less
+    rules: tuple[int, ...] = ()  # the rows that have a rule above them
 
     @property
     def markdown(self) -> str:
-        return f"{to_markdown(self.shown)}\n\n{escape_markdown(self.notes)}\n"
+        return f"{to_markdown(self.shown, self.rules)}\n\n{escape_markdown(self.notes)}\n"
+
+    def write(self, folder: Path, stem: str) -> None:
+        printed = self.shown if self.printed is None else self.printed
+        write(folder / f"{stem}.csv", to_csv(self.numbers))
+        write(folder / f"{stem}.md", self.markdown)
+        write(folder / f"{stem}.tex", to_latex(printed, self.title, self.notes, stem, self.rules))
 
 
 def tables(analysis: Analysis) -> dict[str, Table]:
     """The tables that a study has, by the suffix of their files."""
     experiment, found = analysis.study.experiment, {}
 
-    def add(suffix: str, numbers: pd.DataFrame, shown: pd.DataFrame, *remarks: str) -> None:
-        found[suffix] = Table(numbers, shown, " ".join([*notes.setting(analysis), *remarks]).strip())
+    def add(
+        suffix: str, numbers: pd.DataFrame, shown: pd.DataFrame, *remarks: str, printed: pd.DataFrame | None = None
+    ) -> None:
+        numbers = numbers.drop(columns="points", errors="ignore").assign(precision=analysis.precision)
+        text = " ".join([*notes.setting(analysis), *remarks]).strip()
+        found[suffix] = Table(numbers, shown, text, f"Claim under test: {experiment.claim}", printed)
 
     if experiment.published:
         add("_published", *beside_published(analysis), experiment.note)
-    add("", analysis.table, display(analysis.table, "arm"), *notes.on_arms(analysis), experiment.note)
+    decisive = pd.concat([analysis.rows(*analysis.primary), analysis.rows(*EARLY_LOSS)])
+    remarks = *notes.on_arms(analysis), experiment.note
+    add("", analysis.table, display(analysis.table, "arm"), *remarks, printed=display(decisive, "arm"))
     if len(effects := analysis.effects):
         add("_effects", effects, display(effects, "effect"), *notes.on_verdicts(effects), experiment.note)
     if len(analysis.matched):
         add("_matched", analysis.matched, display(analysis.matched, "comparison"), notes.MATCHED)
     return found
-
-
-def write_tables(analysis: Analysis, folder: Path) -> str:
-    """Returns the Markdown."""
-    claim, pages = f"Claim under test: {analysis.study.experiment.claim}", []
-    for suffix, table in tables(analysis).items():
-        stem, numbers = analysis.study.name + suffix, table.numbers.drop(columns="points", errors="ignore")
-        pages.append(table.markdown)
-        write(folder / f"{stem}.csv", to_csv(numbers.assign(precision=analysis.precision)))
-        write(folder / f"{stem}.md", pages[-1])
-        write(folder / f"{stem}.tex", to_latex(table.shown, f"{claim} {table.notes}", stem))
-    return "\n".join(pages)
 
 
 def display(frame: pd.DataFrame, first: str) -> pd.DataFrame:
@@ -84,7 +89,7 @@ def beside_published(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     wide = wide.loc[[key for key in order if key in wide.index]]
     numbers = {"source": [source for source, _ in wide.index], "target": [target for _, target in wide.index]}
     shown = {("", "source → target"): [" → ".join(filter(None, key)) for key in wide.index]}
-    ours = f"Ours, {notes.backbone_name(analysis).rpartition('/')[2]}"
+    ours = f"Ours, {backbone_name(analysis.study.setting).rpartition('/')[2]}"
     for side, heading in {"mean": ours, "published": f"Published, {experiment.published_on}".strip(", ")}.items():
         for method in rows["method"].unique():
             numbers[f"{method} {side}"] = wide[side, method].tolist()

@@ -59,6 +59,7 @@ def judge(
     key: Key,
     at_matched_rates: Callable[[Terms], list[dict[str, Outcome]]],
     primary: Key,
+    margin: float | None = None,
 ) -> dict[str, Judgement]:
     """A comparison that could not be made still counts towards Holm's family. Learning is judged on `primary`."""
     judgements = {
@@ -67,16 +68,17 @@ def judge(
     }
     adjusted = holm([each.effect.p if each.effect else 1.0 for each in judgements.values()])
     metric = METRICS[key.metric]
+    margin = margin or metric.margin or 0.0
     for (name, judgement), p_holm in zip(judgements.items(), adjusted, strict=True):
         if (found := judgement.effect) is None:
             continue
         judgement.p_holm = p_holm
-        word = verdict(found.low, found.high, p_holm, metric.margin or 0.0, metric.higher_is_better)
+        word = verdict(found.low, found.high, p_holm, margin, metric.higher_is_better)
         units = None if key.group == "train" else found.scores.weights  # a measure of training has seeds alone
         if word == "equivalent":
             judgement.withheld = _doubt_of_equivalence(family[name], outcomes, units, primary)
         elif word == "inconclusive":
-            judgement.seeds_needed = _seeds_needed(found.scores, units, metric.margin or 0.0, len(family))
+            judgement.seeds_needed = _seeds_needed(found.scores, units, margin, len(family))
         else:
             judgement.withheld = _doubt_of_difference(found, judgement.matched, units, len(family))
         judgement.verdict = "inconclusive" if judgement.withheld else word

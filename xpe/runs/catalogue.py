@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,13 @@ from xpe.errors import UserError
 from xpe.experiment import Expect, Experiment
 from xpe.files import write_json
 from xpe.runs.rates import chosen_rates
-from xpe.runs.store import FORMAT, Store, read_versioned
+from xpe.runs.store import FORMAT, Store
 from xpe.runs.study import Study
 from xpe.settings import Arm, digest
 from xpe.settings.stored import restore, restore_setting
 
 # A study's tables and plots are called after it, with one of these.
-SUFFIXES = ("", "_published", "_effects", "_matched", "_early", "_curves", "_rates", "_params")
+SUFFIXES = ("", "_published", "_effects", "_matched", "_early", "_curves", "_rates", "_params", "_trend", "_pr")
 
 
 def load_studies(store: Store) -> list[Study]:
@@ -34,6 +35,8 @@ def load_studies(store: Store) -> list[Study]:
 def require_studies(store: Store) -> list[Study]:
     if studies := load_studies(store):
         return studies
+    for path, cause in store.damaged.items():
+        raise UserError(f"cannot read {path} ({cause}); run its command again")
     others = sorted(path.parent.name for path in store.root.parent.glob("*/studies"))
     raise UserError(f"nothing has been run in {store.root}" + (f"; try the profile {others[0]}" if others else ""))
 
@@ -41,14 +44,16 @@ def require_studies(store: Store) -> list[Study]:
 def place(study: Study, saved: Sequence[Study], store: Store) -> Study:
     """`study` as it would be saved: in the place of its earlier self, or else under a name that is free.
 
-    A table keeps its settings, the seeds that it has finished and the rule that chose its rates.
+    A table keeps its settings, the seeds that it has finished, and the rules for its rates and verdicts.
     """
     earlier = [other for other in saved if _continues(study, other)]
     for other in sorted(earlier, key=lambda other: not _same_experiment(other, study)):
         finished = _finished_seeds(other, store)
         new_arms = set(study.experiment.arms.values()) - set(other.experiment.arms.values())
         if finished <= study.seeds or not new_arms:
-            return replace(study, name=other.name, seeds=max(study.seeds, finished), rate_metric=other.rate_metric)
+            rules: Any = {"rate_metric": other.rate_metric, "verdict_metric": other.verdict_metric}
+            margin = other.margin if study.margin is None else study.margin
+            return replace(study, name=other.name, seeds=max(study.seeds, finished), margin=margin, **rules)
     return replace(study, name=_free_name(study, saved))
 
 
@@ -62,6 +67,8 @@ def register(study: Study, store: Store) -> Study:
         print(f"The table {study.name} holds other settings, arms or seeds, so these go to {placed.name}.")
     if placed.seeds != study.seeds:
         print(f"The table {placed.name} keeps the {placed.seeds} seeds that it has.")
+    if placed.margin != saved.get(placed.name, placed).margin:
+        print(f"The table {placed.name} now has a margin of {placed.margin:g}.")
     before = saved.get(placed.name, placed).experiment.arms
     if gone := [name for name, arm in before.items() if arm not in placed.experiment.arms.values()]:
         print(f"The table {placed.name} loses the rows of {', '.join(gone)}, which its script has changed or dropped.")
@@ -127,6 +134,7 @@ def _same_experiment(a: Study, b: Study) -> bool:
 
 def _same_table(a: Study, b: Study) -> bool:
     same_rules = digest(a.setting) == digest(b.setting) and a.rate_metric == b.rate_metric
+    same_rules = same_rules and (a.margin, a.metric) == (b.margin, b.metric)
     return a.name == b.name and same_rules and _same_experiment(a, b)
 
 
@@ -145,8 +153,12 @@ def _save_only(studies: Sequence[Study], store: Store) -> None:
         for file in [*store.root.glob("tables/*"), *store.root.glob("plots/*")]:
             if file.stem.casefold() in _file_stems(name) - kept:
                 file.unlink()
-    for path in outdated:
-        path.unlink()
+    replaced = [path for path in store.damaged if path not in paths and path.name.partition(".")[0] in names]
+    for path in outdated + [path for path in replaced if path.parent.name == "studies"]:
+        path.unlink(missing_ok=True)
+        store.damaged.pop(path, None)
+    for path in paths:
+        store.damaged.pop(path, None)
 
 
 def _path(study: Study, store: Store) -> Path:
@@ -154,8 +166,8 @@ def _path(study: Study, store: Store) -> Path:
 
 
 def _read_all(store: Store) -> dict[Path, Study]:
-    files = {path: read_versioned(path) for path in sorted(store.root.glob("studies/*.json"))}
-    return {path: _study(saved, path.stem) for path, saved in files.items() if saved}
+    paths = sorted(store.root.glob("studies/*.json"))
+    return {path: study for path in paths if (study := store.read(path, partial(_study, file_stem=path.stem)))}
 
 
 def _study(saved: dict[str, Any], file_stem: str) -> Study:

@@ -23,6 +23,10 @@ class Metric:
     only: Literal["text", "binary"] | None = None  # the tasks that have it
     always_shown: bool = True  # False: only where it is the task's primary metric
 
+    @property
+    def direction(self) -> str:
+        return f"{'higher' if self.higher_is_better else 'lower'} is better"
+
     def loss(self, value: float) -> float:
         """A score as something to minimise."""
         return -value if self.higher_is_better else value
@@ -54,7 +58,7 @@ METRICS = {
     "accuracy": Metric(
         "accuracy (%)", "points", higher_is_better=True, digits=1, margin=1.0, bounds=(0, 100), of_example=_accuracy
     ),
-    "nll": Metric("NLL (nats per event)", "nats", margin=0.01, of_example=_nll, always_shown=False),
+    "nll": Metric("NLL (nats)", "nats", margin=0.01, of_example=_nll, always_shown=False),
     "macro_f1": Metric(
         "macro-F1 (%)", "points", higher_is_better=True, digits=1, bounds=(0, 100), of_group=_macro_f1, only="text"
     ),

@@ -23,6 +23,7 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict)
     backbone_revision: str = ""
     git_commit: str | None = None
+    shortcuts: list[str] | None = None  # of the backbone's fast path; empty on the plain one, None if not recorded
 
     @property
     def diverged(self) -> bool:

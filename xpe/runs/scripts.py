@@ -1,6 +1,7 @@
 """Load experiment scripts, and name the bridges that they define after their code, so that an edit makes new runs."""
 
 import ast
+import re
 import runpy
 import sys
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any
 
 from xpe.errors import UserError, explained
 from xpe.experiment import Experiment
-from xpe.runs import neighbours
+from xpe.runs import neighbours, unscripted
 from xpe.settings import Arm, digest
 
 BUILT_IN = Path(__file__).parents[1] / "experiments"
@@ -23,13 +24,13 @@ RUN_NAME = "<run_path>"
 
 @dataclass(frozen=True)
 class Script:
-    path: Path
+    path: Path | None  # None: it is defined in a notebook
     experiment: Experiment  # with each of the user's bridges replaced by its name
     bridges: dict[str, Callable[..., Any]]
 
     @property
     def built_in(self) -> bool:
-        return self.path.parent == BUILT_IN.resolve()
+        return self.path is not None and self.path.parent == BUILT_IN.resolve()
 
 
 def load_script(name: str) -> tuple[str, Script]:
@@ -41,9 +42,31 @@ def load_script(name: str) -> tuple[str, Script]:
     return path.stem, _run(path.resolve())
 
 
+class Launching(BaseException):
+    """Ends the loading of a script at the line where it calls `EXPERIMENT.run()`."""
+
+
+def script_of(experiment: Experiment, caller: dict[str, Any], bridges: Path) -> tuple[str, Script]:
+    """The same, given the experiment itself and the globals of the code that runs it."""
+    if caller.get("__name__") == RUN_NAME:
+        raise Launching(dict(caller))
+    own = {label: arm.bridge for label, arm in experiment.arms.items() if callable(arm.bridge)}
+    for names in (caller, *(getattr(module, "__dict__", {}) for module in list(sys.modules.values()))):
+        if names.get("EXPERIMENT") is experiment and (path := Path(names.get("__file__") or "")).suffix == ".py":
+            return path.stem, _run(path.resolve()) if own else Script(path.resolve(), experiment, {})
+    arms = dict(experiment.arms)
+    for label, bridge in own.items():
+        name, path = unscripted.keep(bridge, bridges)
+        arms[label] = replace(arms[label], bridge=name, script=str(path))
+    words = "_".join(re.findall(r"\w+", experiment.claim.lower()))[:32].strip("_")
+    return f"{words or 'experiment'}_{digest(experiment.claim)[:4]}", Script(None, replace(experiment, arms=arms), {})
+
+
 def own_bridge(arm: Arm) -> Callable[..., Any]:
     """The function or class that `arm.bridge` stands for, with its script's own modules ready to import."""
     path = Path(str(arm.script)).resolve()
+    if path.suffix == unscripted.SUFFIX:
+        return unscripted.load(path)
     bridge = _find_bridge(path, str(arm.bridge).removesuffix(OWN_NOISE))
     neighbours.switch_to(path.parent)
     return bridge
@@ -62,7 +85,10 @@ def _find_bridge(path: Path, name: str) -> Callable[..., Any]:
 
 def _run(path: Path) -> Script:
     with explained(f"cannot load {path}"), neighbours.loading(path.parent):
-        namespace = runpy.run_path(str(path), run_name=RUN_NAME)
+        try:
+            namespace = runpy.run_path(str(path), run_name=RUN_NAME)
+        except Launching as stop:
+            (namespace,) = stop.args
         experiment = namespace.get("EXPERIMENT")
         if not isinstance(experiment, Experiment):
             raise UserError("it must define EXPERIMENT = Experiment(...)")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from xpe.experiment import Experiment
+from xpe.runs.scripts import BUILT_IN
 from xpe.settings import XPE_HEADS, Arm, Recipe, Run, Setting
 
 
@@ -18,6 +19,23 @@ class Study:
     grids: dict[str, tuple[float, ...]] = field(default_factory=dict)  # of its fitted controls, when it was run
     rate_metric: str = "nll"  # the dev score that chooses rates
     cross_checked: bool = True  # False: it was last run before rates were cross-checked, and those runs are not owed
+    margin: float | None = None  # of equivalence, in place of the metric's own
+    verdict_metric: str | None = None  # in place of the testbed's
+
+    @property
+    def metric(self) -> str:
+        """The test score that verdicts rest on."""
+        return self.verdict_metric or self.setting.task.metric
+
+    @property
+    def experiment_name(self) -> str:
+        return self.name.rpartition(f"_{self.setting.task.name}")[0] or self.name
+
+    @property
+    def built_in(self) -> bool:
+        if self.script is None:  # format 1 did not record it
+            return (BUILT_IN / f"{self.experiment_name}.py").exists()
+        return self.script == ""
 
     def run(self, arm: Arm, seed: int, rate: float) -> Run:
         """An arm's changes to the recipe move into the run's, so it is the same run as under an option."""

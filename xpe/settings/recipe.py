@@ -60,9 +60,9 @@ class Recipe:
         if "length" in changes and "context" not in changes:
             check_count(length=changes["length"])
             changes["context"] = self.context * changes["length"] // self.length
-        if foreign := foreign_fields("text" if self.readout else "transactions") & changes.keys():
-            if changed := sorted(name for name in foreign if changes[name] != getattr(self, name)):
-                raise UserError(f"{changed[0]} belongs to the other testbed's recipe")
+        for name in sorted(foreign_fields("text" if self.readout else "transactions") & changes.keys()):
+            if changes[name] != getattr(self, name):
+                raise UserError(f"{name} belongs to the other testbed's recipe")
         if self.readout:
             check_choice("readout", changes.get("readout", self.readout), READ_AT)
             check_count(prompt=changes.get("prompt", self.prompt))

@@ -21,11 +21,14 @@ from xpe.settings import Run
 from xpe.training.cohort import Cohort
 from xpe.training.features import reads_bare_texts
 from xpe.training.inputs import backbone_for, data_for
+from xpe.training.journal import Journal
 from xpe.training.member import Member
 from xpe.training.recording import record_of, stability, training_curve
 from xpe.training.scores import Fit, as_frame, means, summarise
+from xpe.training.verify import verify_shortcuts
 
 log = logging.getLogger(__name__)
+NOTE_EVERY = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,16 @@ class Trainer:
     stop: Event = field(default_factory=Event)  # once set, training saves itself and raises InterruptedError
     on_progress: Callable[[Run, float | None], None] = lambda run, share: None  # of training; None once it is scored
 
-    def train(self, runs: Sequence[Run]) -> None:
+    def train(self, runs: Sequence[Run], journal: Journal | None = None) -> None:
         """Train, score and record runs that share `Run.cohort`, from their checkpoints if they have any."""
         if fit := runs[0].arm.departure.fit:
             return self._fit(runs[0], resolve_name(fit))
         cohort = Cohort(runs, backbone_for(runs[0], self.hardware), data_for(runs[0]))
         if reads_bare_texts(runs[0]):
             cohort.recall_features(self.store)
+        verify_shortcuts(cohort, 0)
         members = [self._join(Member(learner, cohort.optimiser)) for learner in cohort.learners]
-        self._loop(cohort, members)
+        self._loop(cohort, members, journal)
         for member in members:
             self._stop_if_asked()
             self._finish(cohort, member)
@@ -52,19 +56,18 @@ class Trainer:
 
     def _join(self, member: Member) -> Member:
         run = member.run
-        if (checkpoint := self.store.path(run.id, CHECKPOINT)).exists():
-            member.restore(checkpoint)
+        if member.restore(self.store.path(run.id, CHECKPOINT)):
             log.info("Resuming %s from step %d", run.id, member.progress.step)
         elif run.parent:
             member.learner.load_state_dict(unpack(self.store.path(run.parent, ""))[0].state_dict())
         member.progress.precisions = sorted({*member.progress.precisions, self.hardware.precision})
         return member
 
-    def _loop(self, cohort: Cohort, members: list[Member]) -> None:
+    def _loop(self, cohort: Cohort, members: list[Member], journal: Journal | None) -> None:
         recipe, classes = cohort.run.recipe, len(cohort.data.fitted.classes)
         interval = ceil(recipe.steps / recipe.evaluations) if recipe.evaluations else cohort.epoch
         unsaved: dict[str, Member] = {}
-        saved_at = time.monotonic()
+        saved_at = noted_at = time.monotonic()
         while training := [member for member in members if member.progress.status == "training"]:
             # Checkpoints may differ in age; the runs that are ahead wait for the others.
             step = min(member.progress.step for member in training)
@@ -80,6 +83,11 @@ class Trainer:
                     member.judge(dev[i], classes)
                 unsaved[member.run.id] = member
                 self.on_progress(member.run, (step + 1) / recipe.steps)
+            ended = any(member.progress.status != "training" for member in active)
+            if journal and (ended or time.monotonic() - noted_at >= min(NOTE_EVERY, self.checkpoint_every)):
+                for member in active:
+                    journal.note(member, cohort.schedule)
+                noted_at = time.monotonic()
             if self.stop.is_set() or time.monotonic() - saved_at >= self.checkpoint_every:
                 log.info("Checkpoint at step %d of %d", step + 1, recipe.steps)
                 self._save(unsaved)
@@ -121,6 +129,7 @@ class Trainer:
             seconds=progress.seconds + time.monotonic() - started,
             device=self.hardware.name,
             precision="+".join(progress.precisions),
+            shortcuts=cohort.backbone.shortcuts if member.run.arm.departure.backbone else [],
         )
         self.store.finish(member.run, record, files)
 

@@ -1,6 +1,9 @@
 """One run's progress through training: its curves, its best checkpoint and its early stop."""
 
+import io
 import math
+import sys
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xpe.errors import one_line
 from xpe.model.learners import Learner
 from xpe.runs.metrics import rank
 from xpe.runs.record import Means
@@ -45,7 +49,7 @@ class Member:
     def judge(self, dev: Means, classes: int) -> None:
         """Take in a score on dev: keep the weights if they are the best yet, and stop if it is time."""
         progress, recipe, metric = self.progress, self.run.recipe, self.run.task.metric
-        self._read_trace()
+        self.read_trace()
         latest = progress.trace[int(progress.dev[-1]["step"]) if progress.dev else 0 :]
         if not (dev["nll"] < BLOWN_UP * math.log(classes) and math.isfinite(sum(map(sum, latest)))):
             progress.status = "diverged"
@@ -64,22 +68,34 @@ class Member:
             progress.status = "done"
 
     def save(self, path: Path) -> None:
-        self._read_trace()
+        self.read_trace()
         state: dict[str, Any] = {"progress": vars(self.progress)}
         if self.progress.status == "training":
             state["weights"] = self.learner.state_dict()
             state["optimiser"] = [_copy(self.optimiser.state.get(p, {}), "cpu") for p in self.learner.parameters()]
-        torch.save(state, path)
+        torch.save(state, buffer := io.BytesIO())  # writing a file itself, torch would hide why that failed
+        path.write_bytes(buffer.getbuffer())
 
-    def restore(self, path: Path) -> None:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        self.progress = Progress(**state["progress"])
+    def restore(self, path: Path) -> bool:
+        """False if there is no checkpoint, or a damaged one: then the run starts again."""
+        if not path.exists():
+            return False
+        try:
+            with zipfile.ZipFile(path) as archive:  # torch does not check its own checksums
+                if name := archive.testzip():
+                    raise ValueError(f"{name} has a wrong checksum")
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            self.progress = Progress(**state["progress"])
+        except Exception as error:
+            print(f"{path} is damaged ({one_line(error)}), so its run starts again.", file=sys.stderr)
+            return False
         if self.progress.status == "training":
             self.learner.load_state_dict(state["weights"])
             for p, saved in zip(self.learner.parameters(), state["optimiser"], strict=True):
                 self.optimiser.state[p] = _copy(saved, p.device)
+        return True
 
-    def _read_trace(self) -> None:
+    def read_trace(self) -> None:
         if self.unread:
             self.progress.trace += torch.stack(self.unread).tolist()
             self.unread = []

@@ -1,0 +1,79 @@
+"""What `--dry-run` prints: the runs to do, and their FLOP, hours and disk."""
+
+import os
+import platform
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tabulate import tabulate
+
+from xpe.data.cache import remembered
+from xpe.errors import UserError
+from xpe.launch.cost import disk, flop
+from xpe.launch.options import Options
+from xpe.runs.plan import Item
+from xpe.runs.store import Store
+from xpe.settings import Run
+from xpe.settings.stored import restore_run
+
+EFFICIENCY = 0.6  # the share of its matmul rate that a device is taken to reach; docs/performance.md has a CPU's
+SAMPLE = 20  # earlier runs to take a speed from
+
+
+def forecast(todo: Sequence[Item], options: Options) -> str:
+    speeds = {_kind(item.run): item.run for item in todo}
+    found = {kind: _recorded(run, options) or _measured(options) for kind, run in speeds.items()}
+    by_arm = defaultdict(list)
+    for item in todo:
+        work = flop(item.run)
+        by_arm[item.label].append((work / 1e12, work / found[_kind(item.run)][0] / 3600, disk(item.run) / 1e9))
+    rows = [(label, len(each), *map(sum, zip(*each, strict=True))) for label, each in by_arm.items()]
+    tflop, hours, gigabytes = (sum(run[i] for each in by_arm.values() for run in each) for i in range(3))
+    lines = [tabulate(rows, ["arm", "runs", "TFLOP", "hours", "GB"], floatfmt=",.2f"), ""]
+    lines.append(f"{len(todo)} runs to do: about {tflop:,.1f} TFLOP in the backbone, without early stops.")
+    if todo:
+        lines.append(f"That takes about {hours:,.2f} hours of one worker, and {gigabytes:,.2f} GB of disk.")
+        lines += [f"The speed is {source}." for source in dict.fromkeys(source for _, source in found.values())]
+    return "\n".join(lines)
+
+
+def _kind(run: Run) -> tuple[object, ...]:
+    return run.task, run.backbone
+
+
+def _recorded(run: Run, options: Options) -> tuple[float, str] | None:
+    """FLOP/s, from the runs of this task and backbone in the results folder, on the device that did most of them."""
+    by_device = defaultdict(list)
+    for store in map(Store, sorted(options.store.root.parent.glob("*/"))):
+        for record in store.records():
+            earlier = restore_run(record.settings)
+            if _kind(earlier) == _kind(run) and record.steps and not record.diverged and not earlier.arm.control:
+                by_device[record.device].append((earlier, record))
+    if options.devices != ["auto"] or options.slurm:
+        on_cpu = options.devices[0] == "cpu"
+        by_device = defaultdict(list, {name: runs for name, runs in by_device.items() if (name == "cpu") == on_cpu})
+    if not by_device:
+        return None
+    device, runs = max(by_device.items(), key=lambda pair: len(pair[1]))
+    work = seconds = 0.0
+    for earlier, record in runs[:SAMPLE]:
+        earlier = replace(earlier, task=run.task, backbone=run.backbone)  # as they are found today
+        work += flop(earlier) - flop(earlier, 1 - record.steps / earlier.recipe.steps)
+        seconds += record.seconds
+    return work / seconds, f"that recorded by earlier runs on {device}"
+
+
+def _measured(options: Options) -> tuple[float, str]:
+    def measure() -> tuple[float, str]:
+        from xpe.model.hardware import choose, matmul_rate
+
+        hardware = choose("cpu", options.precision)
+        with suppress(UserError):  # a login node has no GPU
+            hardware = choose(options.devices[0].replace("all", "cuda"), options.precision)
+        return matmul_rate(1024, hardware), f"{hardware.name} in {hardware.precision}"
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("OMP_NUM_THREADS")
+    rate, name = remembered(["matmul", platform.node(), options.devices[0], options.precision, visible], measure)
+    return EFFICIENCY * rate, f"{EFFICIENCY:.0%} of the matmul rate measured on this machine's {name}"

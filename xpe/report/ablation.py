@@ -1,0 +1,107 @@
+"""The table that papers print: the baseline, then a row for each change, with columns for each task and backbone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from xpe.report import cells
+from xpe.report.analysis import Analysis, Row
+from xpe.report.gather import Key, Outcome
+from xpe.report.notes import describe_setting
+from xpe.report.settings import setting_names
+from xpe.report.tables import Table
+from xpe.report.verdicts import effect
+from xpe.runs.metrics import METRICS
+from xpe.settings import BASELINE, Arm, Setting, differences
+
+CHANGES = {  # what a built-in arm's one change is called, where its own table's word would not say
+    ("layernorm", False): "no LayerNorm",
+    ("activation", "none"): "no activation",
+    ("hidden_ratio", 1.25): "hidden 1.25×",
+    ("scale", 0.1): "input ×0.1",
+    ("scale", 10): "input ×10",
+    ("bridge", "mlp"): "MLP head",
+    ("bridge", "lstm"): "LSTM head",
+    ("bridge", "attention"): "attention head",
+    ("bridge", "wide_mlp"): "wide MLP head",
+}
+LEGEND = (
+    "Each row changes the first. Scores are means over seeds on the test split. "
+    "Differences are paired, with 95% intervals that are not adjusted for their number."
+)
+OTHER_RATE = "§ The arm chose another rate than the baseline, which may be all that its difference shows."
+
+
+class Column(NamedTuple):
+    key: Key
+    analyses: list[Analysis]  # of one setting
+
+
+def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
+    """None where no study compares arms on a task's usual test group."""
+    usable = [each for each in analyses if not each.study.experiment.paper_recipe and not each.study.tuned_on]
+    labels = _labels(usable)
+    if not labels:
+        return None
+    columns: dict[Setting, Column] = {}
+    for each in sorted(usable, key=lambda each: each.primary.group != "unseen"):
+        columns.setdefault(each.study.setting, Column(each.primary, [])).analyses.append(each)
+    base = next(iter(labels))
+    numbers: dict[str, list[object]] = {"arm": [*labels.values()], "control": [bool(arm.control) for arm in labels]}
+    shown, notes = {("", "arm"): list(labels.values())}, [LEGEND]
+    for setting, name in setting_names(columns).items():
+        (group, metric), members = columns[setting]
+        rows = [_row(arm, base, columns[setting]) for arm in labels]
+        for field in ("params", "mean", "sd", "diff", "low", "high", "lr", "seeds"):
+            numbers[f"{name} {field}"] = [getattr(row, field) for row in rows]
+        span = f"{name}, {METRICS[metric].label}"
+        shown[span, "params"] = [cells.size(row.params) for row in rows]
+        shown[span, "score"] = [cells.number(row.mean, metric) or row.verdict or "" for row in rows]
+        shown[span, "difference"] = [cells.difference(row) + "§" * row.rates_differ for row in rows]
+        notes.append(f"{name} ({group}; {METRICS[metric].direction}): {describe_setting(members[0].study)}")
+    if any("§" in cell for (_, name), column in shown.items() if name == "difference" for cell in column):
+        notes.append(OTHER_RATE)
+    rule = sum(not arm.control for arm in labels)
+    frame = pd.DataFrame(numbers)
+    frame = frame.astype({name: "Int64" if name.endswith(" params") else float for name in frame.columns[2:]})
+    return Table(frame, pd.DataFrame(shown), " ".join(notes), "Ablation of the bridge.", rules=(rule,))
+
+
+def _labels(analyses: Sequence[Analysis]) -> dict[Arm, str]:
+    """The rows: the baseline (or else the first arm), the changes, and last the controls."""
+    labels: dict[Arm, str] = {}
+    for each in sorted(analyses, key=lambda each: not each.study.built_in):
+        for name, arm in each.study.experiment.arms.items():
+            changes = list(differences(arm).items())
+            if each.study.built_in and len(changes) <= 1:
+                labels.setdefault(arm, CHANGES.get(changes[0], name) if changes else "baseline")
+            elif not each.study.built_in:
+                labels.setdefault(arm, f"{name} ({each.study.experiment_name})" if name in labels.values() else name)
+    return dict(sorted(labels.items(), key=lambda pair: (pair[0] != BASELINE, bool(pair[0].control))))
+
+
+def _row(arm: Arm, base: Arm, column: Column) -> Row:
+    row, outcome = Row("", *column.key), _outcome(arm, column)
+    if outcome is None:
+        return row
+    row.seeds, row.verdict = outcome.seeds, outcome.problem
+    if scores := outcome.scores.get(column.key):
+        means = pd.Series(scores.by_seed)
+        row.mean, row.sd, row.params = means.mean(), means.std(), outcome.records[0].params
+        row.lr = outcome.records[0].settings.get("lr")
+        if arm != base and (reference := _outcome(base, column, outcome.seeds)):
+            row.take_effect(effect({"arm": 1, "base": -1}, {"arm": outcome, "base": reference}, column.key))
+            row.rates_differ = row.diff is not None and outcome.rate != reference.rate and not arm.departure.grid
+    return row
+
+
+def _outcome(arm: Arm, column: Column, seeds: int | None = None) -> Outcome | None:
+    """From the complete table with the most seeds, or from one with just so many."""
+    found = [
+        each.outcomes[name]
+        for each in column.analyses
+        for name, other in each.study.experiment.arms.items()
+        if other == arm and seeds in (None, each.study.seeds)
+    ]
+    return max(found, key=lambda outcome: (not outcome.problem, outcome.seeds), default=None)

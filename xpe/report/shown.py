@@ -1,0 +1,25 @@
+"""Strings, pictures and lists that Jupyter displays as what they are."""
+
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Markdown(str):
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
+class Png(bytes):
+    def _repr_png_(self) -> bytes:
+        return bytes(self)
+
+    def __repr__(self) -> str:
+        return f"<PNG of {len(self):,} bytes>"
+
+
+class Several(list[T]):
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(*self)

@@ -1,0 +1,57 @@
+"""Nobody can try every device and backbone, so the first step checks the shortcuts against the plain model."""
+
+import copy
+import sys
+
+import torch
+from torch import Tensor
+
+from xpe.errors import one_line
+from xpe.model.learners import Learner
+from xpe.training.cohort import Cohort
+
+# Of the loss and of the gradient, relative to their size. docs/performance.md has what rounding alone gives.
+TOLERANCES = {"fp32": (1e-3, 1e-2), "bf16": (3e-2, 0.3)}
+
+
+def verify_shortcuts(cohort: Cohort, step: int) -> None:
+    """On a mismatch, the backbone goes on without them. It takes copies, and leaves the cohort as it was."""
+    backbone, hardware = cohort.backbone, cohort.hardware
+    if backbone.verified or not backbone.shortcuts or not cohort.run.arm.departure.backbone or cohort.passes.known:
+        return
+    learners = copy.deepcopy(cohort.learners if hardware.gpu else cohort.learners[:1])  # a GPU's graph has their shape
+    names = ", ".join(backbone.shortcuts)
+    with backbone.without_dropout():  # the two paths draw it differently
+        backbone.use_shortcuts(False)
+        try:
+            plain = _outcome(cohort, step, learners)
+        finally:
+            backbone.use_shortcuts(True)
+        if not all(x.isfinite().all() for x in plain):
+            return  # these runs have diverged, which shows nothing
+        try:
+            gaps = [gap(ours, theirs) for ours, theirs in zip(_outcome(cohort, step, learners), plain, strict=True)]
+            agree = all(found <= most for found, most in zip(gaps, TOLERANCES[hardware.precision], strict=True))
+            fault = None if agree else f"its loss is off by {gaps[0]:.1%} and its gradient by {gaps[1]:.1%}"
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            fault = one_line(error)
+    backbone.verified = True
+    if fault:
+        backbone.use_shortcuts(False)
+        print(f"The fast path ({names}) fails its check: {fault}. Training goes on without it.", file=sys.stderr)
+
+
+def gap(found: Tensor, expected: Tensor) -> float:
+    return float((found - expected).norm() / expected.norm().clamp(min=1e-12))
+
+
+def _outcome(cohort: Cohort, step: int, learners: list[Learner]) -> tuple[Tensor, Tensor]:
+    """The losses, and the gradients that came back through the backbone, or else the readouts'."""
+    for learner in learners:
+        learner.zero_grad()
+    losses = cohort.backward(step, learners)
+    named = [(name, p.grad) for learner in learners for name, p in learner.named_parameters() if p.grad is not None]
+    through = [grad for name, grad in named if not name.startswith("readout.")]
+    return losses, torch.cat([grad.flatten() for grad in through or [grad for _, grad in named]])
