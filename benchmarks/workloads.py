@@ -103,7 +103,7 @@ def _workload(name: str, config: Any, run: Run, data: Data, gpu: bool) -> Worklo
     steps = by_size[((np.arange(n) + 0.5) * len(by_size) / n).astype(int)]
     dev = np.random.default_rng(0).permutation(data.sequences["dev"])
     if not gpu:
-        dev = np.minimum(dev, [len(data.labels), 4 * recipe.length])
+        dev = np.minimum(dev, [len(data.labels), 4 * recipe.length, 0])
         dev = dev[dev[:, 1].cumsum() <= (4000 if run.task.kind == "text" else 600)]
     data = replace(data, sequences=data.sequences | {"dev": dev})
     return Workload(name, config, run, data, steps, windows[steps], scoring_windows(dev, recipe))

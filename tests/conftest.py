@@ -147,11 +147,8 @@ def xpe(capsys, tmp_path):
     """Call the command in this process, on the test's own results folder. Returns status, output and errors."""
 
     def call(*words):
-        results = (
-            []
-            if words[0] in ("predict", "export", "score") or "--results" in words
-            else ["--results", tmp_path / "results"]
-        )
+        own = words[0] in ("predict", "export", "score") or "--results" in words
+        results = [] if own else ["--results", tmp_path / "results"]
         with pytest.raises(SystemExit) as stopped:
             main(list(map(str, [words[0], *results, *words[1:]])))
         return (stopped.value.code, *capsys.readouterr())

@@ -1,6 +1,7 @@
 """Statistics as pure functions on arrays. docs/method.md gives the formulas."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import chdtri, ndtr, stdtrit
 
 ALPHA, POWER = 0.05, 0.8
+BLOCKS = 50  # of the jackknife
 
 
 @dataclass(frozen=True)
@@ -119,3 +121,21 @@ def _components(d: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from_units = w**2 @ (((by_unit - by_seed.mean()) ** 2 - residual) / np.maximum(shrinkage, 1e-12))
     effective_units = (w @ w) ** 2 / (w**4).sum()
     return np.array([from_seeds, max(from_units, 0)]), np.array([seeds - 1, max(effective_units - 1, 1)])
+
+
+def blocks_of(units: np.ndarray, telling: np.ndarray) -> np.ndarray:
+    """A block for each example, such that a unit's examples share one and each has a unit with a `telling` example."""
+    names, unit = np.unique(units, return_inverse=True)
+    has_one = np.bincount(unit, telling, len(names)) > 0
+    place = np.argsort(np.argsort(~has_one, kind="stable"))
+    return (place % max(1, min(BLOCKS, has_one.sum())))[unit]
+
+
+def pseudo_values(measure: Callable[[np.ndarray], float], blocks: np.ndarray) -> np.ndarray:
+    """A score for each block, for a measure that is no mean: the jackknife's, around the measure of all examples.
+
+    `measure` takes a mask of the examples. The scores vary as the measure would over samples of units.
+    """
+    n, whole = blocks.max() + 1, measure(np.ones(len(blocks), bool))
+    without = np.array([measure(blocks != block) for block in range(n)] if n > 1 else [whole])
+    return whole + (n - 1) * (without.mean() - without)

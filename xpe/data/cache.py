@@ -19,13 +19,15 @@ def data_dir() -> Path:
     return Path(os.environ.get("XPE_DATA_DIR") or user_cache_path("xpe")).expanduser().resolve()
 
 
-def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """`read()`, kept as Parquet for as long as `files` stay as they are."""
-    stamp = digest([CACHE_VERSION, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files)])
+def cached(name: str, files: Sequence[Path], read: Callable[[], pd.DataFrame], *settings: object) -> pd.DataFrame:
+    """`read()`, kept as Parquet for as long as `files` and `settings` stay as they are."""
+    stamp = digest([CACHE_VERSION, *((file.stat().st_size, str(file.stat().st_mtime_ns)) for file in files), *settings])
     path = data_dir() / "tables" / f"{name}-{stamp}.parquet"
     if not path.exists():
         with replacing([path]) as (scratch,):
             read().to_parquet(scratch, index=False)
+        for outdated in set(path.parent.glob(f"{name}-*.parquet")) - {path}:
+            outdated.unlink(missing_ok=True)
     return pd.read_parquet(path)
 
 

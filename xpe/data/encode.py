@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xpe.data.fitted import LARGEST, Fitted, fit_texts, numeric_fields
-from xpe.data.order import SPLITS
+from xpe.data.fitted import LARGEST, Fitted, calendar_field, entity_starts, fit_texts, numeric_fields
+from xpe.data.order import SPLITS, ranks
+from xpe.data.reading.distinct import codes_in
+from xpe.data.reading.layout import PAIR
 from xpe.data.tables import Events, Texts
 
 IGNORE = -100  # the label of a position that predicts nothing
@@ -18,7 +20,7 @@ class Data:
     codes: np.ndarray  # (positions, fields): token ids, or an event's coded fields
     numbers: np.ndarray  # (positions, numeric fields)
     labels: np.ndarray  # (positions,). A text's label stands at its first position.
-    sequences: dict[str, np.ndarray]  # split → (n, 2): first position and length
+    sequences: dict[str, np.ndarray]  # split → (n, 3): first position, length, and earlier positions of its entity
     examples: pd.DataFrame  # the split, unit and part (language) of each labelled position, indexed by position
     groups: dict[str, list[str]]  # group → its parts
     fitted: Fitted
@@ -39,14 +41,15 @@ def encode_texts(table: Texts, groups: dict[str, list[str]], tokenizer: Any, len
     frame = table.rows_in_use(groups)
     rows, truncated = [], 0
     for start in range(0, len(frame), 4096):  # a tokenizer's output is far larger than its ids
-        texts = frame["text"].iloc[start : start + 4096].str.slice(0, 100 * length).tolist()
-        ids = tokenizer(texts, return_attention_mask=False, return_token_type_ids=False, verbose=False)["input_ids"]
-        for text, row in zip(texts, ids, strict=True):
+        sides = text_sides(table, frame["text"].iloc[start : start + 4096], length)
+        ids = tokenizer(*sides, return_attention_mask=False, return_token_type_ids=False, verbose=False)["input_ids"]
+        for row, *text in zip(ids, *sides, strict=True):
             truncated += len(row) > length
-            fitting = tokenizer(text, truncation=True, max_length=length)["input_ids"] if len(row) > length else row
+            fitting = tokenizer(*text, truncation=True, max_length=length)["input_ids"] if len(row) > length else row
             rows.append(np.array(fitting if len(fitting) else [tokenizer.eos_token_id or 0], np.int32))
     lengths = np.array([len(row) for row in rows])
     starts = lengths.cumsum() - lengths
+    whole = np.stack([starts, lengths, np.zeros_like(starts)], axis=1)
     fitted = fit_texts(table)
     labels = np.full(lengths.sum(), IGNORE)
     labels[starts] = pd.Index(fitted.classes).get_indexer(frame["label"])
@@ -54,7 +57,7 @@ def encode_texts(table: Texts, groups: dict[str, list[str]], tokenizer: Any, len
         codes=np.concatenate(rows, dtype=np.int64)[:, None],
         numbers=np.empty((len(labels), 0), np.float32),
         labels=labels,
-        sequences=_by_split(starts, lengths, frame["split"].to_numpy()),
+        sequences={split: whole[frame["split"] == split] for split in SPLITS},
         examples=frame[["split", "unit"]].assign(part=frame["language"]).set_index(starts),
         groups=groups,
         fitted=fitted,
@@ -62,34 +65,39 @@ def encode_texts(table: Texts, groups: dict[str, list[str]], tokenizer: Any, len
     )
 
 
+def text_sides(table: Texts, texts: pd.Series, length: int) -> list[list[str]]:
+    """A tokenizer's arguments: the texts, or each side of their pairs, without what could never fit."""
+    sides = [side for _, side in texts.str.partition(PAIR)[[0, 2]].items()] if table.layout.has_pairs else [texts]
+    return [side.str.slice(0, 100 * length).tolist() for side in sides]
+
+
 def encode_events(table: Events, fitted: Fitted, labelled: bool = True) -> Data:
     """Each position holds one event, and is labelled with its own class or with that of its entity's next event.
 
     New rows are not `labelled`: every position then predicts, an entity's last included.
     """
-    frame, numbers = table.frame, numeric_fields(table.frame, table.numeric)
-    codes = [pd.Index(values).get_indexer(frame[name]) + 1 for name, values in fitted.vocabularies.items()]
-    for edges, column in zip(fitted.bins, numbers.T, strict=True):
-        codes.append(np.searchsorted(edges, column if edges[-1] == LARGEST else np.nan_to_num(column)))
-    for name in fitted.calendar:
-        part = getattr(frame["time"].dt, name)
-        codes.append(part - 1 if name == "month" else part)
-    starts = np.flatnonzero(frame["entity"] != frame["entity"].shift())
+    frame = table.frame
+    codes, numbers = _fields(table, fitted)
+    starts = entity_starts(frame)
     lengths = np.diff(starts, append=len(frame))
-    first, labels = np.repeat(starts, lengths), np.zeros(len(frame), int)
+    first, labels, splits = np.repeat(starts, lengths), np.zeros(len(frame), int), ranks(frame["split"])
     if labelled:
-        labels = pd.Index(fitted.classes).get_indexer(frame[table.next or "label"]).clip(min=0)
+        labels = codes_in(fitted.classes, frame[table.next or "label"]).clip(min=0).astype(int)
     classes = labels if table.next else labels[:0]  # a label is never an input
     if labelled and table.next:
-        labels, lengths = np.roll(classes, -1), lengths - 1
-        labels[starts + lengths] = IGNORE  # an entity's last event predicts nothing
-    examples = frame[["split"]].assign(unit=frame["entity"], part="unseen").reset_index(drop=True)
+        labels, splits = np.roll(classes, -1), np.roll(splits, -1)  # a prediction is in the split of what it predicts
+        labels[starts + lengths - 1], splits[starts + lengths - 1] = IGNORE, -1  # an entity's last predicts nothing
+    examples = {
+        "split": pd.Categorical.from_codes(splits, SPLITS),
+        "unit": frame["entity"].array,
+        "part": pd.Categorical.from_codes(np.zeros(len(frame), np.int8), ["unseen"]),
+    }
     return Data(
-        codes=np.stack(codes, axis=1),
-        numbers=np.nan_to_num(numbers / fitted.scales).clip(-1e30, 1e30).astype(np.float32),
+        codes=codes,
+        numbers=numbers,
         labels=labels,
-        sequences=_by_split(starts, lengths, frame["split"].iloc[starts].to_numpy()),
-        examples=examples[labels != IGNORE],
+        sequences=_stretches(first, splits),
+        examples=pd.DataFrame(examples, copy=False)[splits >= 0],
         groups=table.groups(),
         fitted=fitted,
         classes=classes,
@@ -97,5 +105,23 @@ def encode_events(table: Events, fitted: Fitted, labelled: bool = True) -> Data:
     )
 
 
-def _by_split(starts: np.ndarray, lengths: np.ndarray, splits: np.ndarray) -> dict[str, np.ndarray]:
-    return {split: np.stack([starts, lengths], axis=1)[(splits == split) & (lengths > 0)] for split in SPLITS}
+def _fields(table: Events, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's codes and numbers. They are filled in place, since a table may take much of the memory."""
+    frame, n = table.frame, len(table.frame)
+    codes, numbers = np.empty((n, len(fitted.field_sizes)), np.int32), np.empty((n, len(fitted.scales)), np.float32)
+    columns = iter(codes.T)
+    for name, values in fitted.vocabularies.items():
+        next(columns)[:] = codes_in(values, frame[name]) + 1
+    for i, (edges, column) in enumerate(zip(fitted.bins, numeric_fields(frame, table.numeric), strict=True)):
+        next(columns)[:] = np.searchsorted(edges, column if edges[-1] == LARGEST else np.nan_to_num(column))
+        numbers[:, i] = np.nan_to_num(column / fitted.scales[i], copy=False).clip(-1e30, 1e30)
+    for name in fitted.calendar:
+        next(columns)[:] = calendar_field(frame["time"], name)
+    return codes, numbers
+
+
+def _stretches(first: np.ndarray, splits: np.ndarray) -> dict[str, np.ndarray]:
+    """Each entity's positions in each split."""
+    starts = np.flatnonzero(np.r_[True, (first[1:] != first[:-1]) | (splits[1:] != splits[:-1])])
+    rows = np.stack([starts, np.diff(starts, append=len(first)), starts - first[starts]], axis=1)
+    return {split: rows[splits[starts] == rank] for rank, split in enumerate(SPLITS)}

@@ -1,5 +1,6 @@
 """What is learnt from a task's training split before any model is: classes, vocabularies, bins and scales."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -49,26 +50,26 @@ def fit_texts(table: Texts) -> Fitted:
 
 
 def fit_events(table: Events) -> Fitted:
-    train = table.frame[table.frame["split"] == "train"]
+    frame, train = table.frame, (table.frame["split"] == "train").to_numpy()
 
     def counts(name: str) -> pd.Series:
-        return train[name].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        found = frame[name][train].value_counts()
+        found = found[found > 0].rename(str)
+        return found.sort_index().sort_values(ascending=False, kind="stable")
 
     if table.next:
         classes = ["(other)", *counts(table.next).index.drop("", errors="ignore")[: table.classes - 1]]
     else:
         classes = sorted(counts("label").index, key=lambda name: name == "1")
     bins, scales = [], []
-    for column in numeric_fields(train, table.numeric).T:
+    for column in numeric_fields(frame, table.numeric):
+        column = column[train]
         known = np.zeros(1) if np.isnan(column).all() else column[~np.isnan(column)]
         edges = np.unique(np.quantile(known, np.arange(1, BINS) / BINS)).tolist()
         if len(known) < len(column):
             edges.append(LARGEST)
         bins.append(edges)
         scales.append(float(np.median(np.abs(known))) or 1.0)
-    calendar = {"day_of_week": 7, "month": 12}
-    if train["time"].dt.hour.nunique() > 1:
-        calendar["hour"] = 24
     seen = {name: counts(name) for name in table.categorical}
     return _fitted(
         table,
@@ -78,14 +79,35 @@ def fit_events(table: Events) -> Fitted:
         vocabularies={name: list(times.index[times >= RARE]) for name, times in seen.items()},
         bins=bins,
         scales=scales,
-        calendar=calendar,
+        calendar=_calendar(frame["time"][train]),
     )
 
 
-def numeric_fields(frame: pd.DataFrame, numeric: tuple[str, ...]) -> np.ndarray:
-    """The numeric fields, then the days since the entity's previous event (−1 for its first)."""
-    gap = frame.groupby("entity", sort=False)["time"].diff() / pd.Timedelta(days=1)
-    return np.column_stack([frame[list(numeric)].to_numpy(float), gap.fillna(-1)])
+def _calendar(times: pd.Series) -> dict[str, int]:
+    """Days from an unnamed start still come in weeks. Plain numbers have no calendar."""
+    if times.dtype.kind not in "Mm":
+        return {}
+    calendar = {"day_of_week": 7, "month": 12} if times.dtype.kind == "M" else {"day_of_week": 7}
+    return calendar | ({"hour": 24} if len(np.unique(calendar_field(times, "hour"))) > 1 else {})
+
+
+def calendar_field(times: pd.Series, name: str) -> np.ndarray:
+    """Counted from 0."""
+    dates = pd.Timestamp(0).as_unit("s") + times if times.dtype.kind == "m" else times
+    return (getattr(dates.dt, name).to_numpy() - (name == "month")).astype(np.int8)
+
+
+def numeric_fields(frame: pd.DataFrame, numeric: tuple[str, ...]) -> Iterator[np.ndarray]:
+    """The numeric fields, then the days, or the plain time's units, since the entity's previous event (−1 at first)."""
+    yield from (frame[name].to_numpy(float) for name in numeric)
+    times = frame["time"].to_numpy()
+    gap = np.diff(times, prepend=times[:1]) / (np.timedelta64(1, "D") if times.dtype.kind in "Mm" else 1)
+    gap[entity_starts(frame)] = -1
+    yield gap
+
+
+def entity_starts(frame: pd.DataFrame) -> np.ndarray:
+    return np.flatnonzero(np.diff(frame["entity"].astype("category").cat.codes.to_numpy(), prepend=-1))
 
 
 def _fitted(table: Texts | Events, classes: list[str], **more: Any) -> Fitted:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array
 
+from xpe.data.reading.distinct import as_categories, codes_in
+
 SPLITS = ("train", "dev", "test")
 
 
@@ -27,13 +29,34 @@ def in_order(events: pd.DataFrame) -> pd.DataFrame:
     Files are often sorted within a day by the very field to predict, so their own order would leak. Ties are first
     sorted by content, which undoes the file's order. A shuffle that any two groups of ties shared would leak that sort.
     """
-    content = [name for name in events if name not in ("label", "split")]
-    if "label" in events:
+    entities = as_categories(events["entity"]).cat.codes.to_numpy()
+    times = events["time"].to_numpy()
+    order = np.lexsort((times, entities))
+    entities, times = entities[order], times[order]
+    as_before = (entities[1:] == entities[:-1]) & (times[1:] == times[:-1])
+    is_tied = np.r_[False, as_before][: len(order)] | np.r_[as_before, False][: len(order)]
+    order[is_tied] = _shuffled(events.iloc[order[is_tied]].set_axis(order[is_tied]))
+    ordered = events.iloc[order]
+    to_seconds = {"M": "datetime64[s]", "m": "timedelta64[s]"}
+    return ordered.astype({"time": to_seconds.get(times.dtype.kind, float)})
+
+
+def _shuffled(tied: pd.DataFrame) -> np.ndarray:
+    """Its index, in the order for these events. Where a split ends among ties, the earlier split's come first."""
+    content = [name for name in tied if name not in ("label", "split")]
+    if "label" in tied:
         content.append("label")  # last, so that rows without it come in the same order
-    tied = events[events.duplicated(["entity", "time"], keep=False)].sort_values(content, kind="stable")
-    draw = hash_array(tied["entity"].to_numpy(object))
-    draw = hash_array(draw ^ tied["time"].to_numpy("datetime64[us]").view(np.uint64))
-    draw = hash_array(draw + tied.groupby(["entity", "time"]).cumcount().to_numpy(np.uint64))
-    tie = pd.Series(draw, tied.index).reindex(events.index, fill_value=0)
-    ordered = events.assign(tie=tie).sort_values(["entity", "time", "tie"]).drop(columns="tie")
-    return ordered.astype({"time": "datetime64[s]"})
+    tied = tied.sort_values(content, kind="stable")
+    times = tied["time"].to_numpy()
+    times = times.astype({"M": "datetime64[us]", "m": "timedelta64[us]"}.get(times.dtype.kind, "float64"))
+    entities = tied["entity"].astype("category")
+    draw = hash_array(entities.cat.categories.to_numpy(object))[entities.cat.codes]
+    draw = hash_array(draw ^ times.view(np.uint64))
+    draw = hash_array(draw + tied.groupby(["entity", "time"], observed=True).cumcount().to_numpy(np.uint64))
+    keys = tied[["entity", "time"]].assign(split=ranks(tied["split"]) if "split" in tied else 0, draw=draw)
+    return keys.sort_values(list(keys)).index.to_numpy()
+
+
+def ranks(splits: pd.Series) -> np.ndarray:
+    """0, 1 and 2 for train, dev and test."""
+    return codes_in(SPLITS, splits).astype(np.int8)

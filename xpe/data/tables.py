@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import ClassVar
 
@@ -20,6 +21,7 @@ class Origin:
     layout: Layout = field(default_factory=lambda: Layout({"text": "text"}))
     spellings: dict[str, str] = field(default_factory=dict)  # class → how the files write it
     left_out: dict[str, int] = field(default_factory=dict)  # reason → rows
+    content: str = ""  # the hash of its frame, if that is known already
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Texts(Origin):
     targets: dict[str, list[str]]  # named sets of languages to score
     tuning: dict[str, list[str]] = field(default_factory=dict)  # further named sets, for `Experiment.tune_on`
     kind: ClassVar[str] = "text"
+    binary: ClassVar[bool] = False  # accuracy decides, however many classes there are
 
     def groups(self, sources: str | None, sample: Sequence[str] = ()) -> dict[str, list[str]]:
         """The languages of each group, `source` first. A run that trains on one language is scored on that alone."""
@@ -78,13 +81,17 @@ class Events(Origin):
     kind: ClassVar[str] = "transactions"
 
     def groups(self, sources: str | None = None, sample: Sequence[str] = ()) -> dict[str, list[str]]:
-        """The test entities are one group."""
+        """The test events are one group."""
         return {"unseen": ["unseen"]}
 
     @property
     def roles(self) -> object:
         """What a task file says beyond its frame."""
         return self.next
+
+    @cached_property
+    def binary(self) -> bool:
+        return not self.next and self.frame["label"].nunique() == 2
 
     @property
     def language_sets(self) -> dict[str, list[str]]:
@@ -96,8 +103,13 @@ class Events(Origin):
 def content_hash(frame: pd.DataFrame) -> str:
     sha = hashlib.sha256()
     for _, column in frame.items():
-        if pd.api.types.is_string_dtype(column):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            texts, codes = column.cat.categories.to_numpy(object), column.cat.codes.to_numpy()
+            for start in range(0, len(codes), 10**5):
+                sha.update(("\0" * bool(start) + "\0".join(texts[codes[start : start + 10**5]].tolist())).encode())
+        elif pd.api.types.is_string_dtype(column):
             sha.update("\0".join(column.tolist()).encode())
         else:
-            sha.update(column.to_numpy("datetime64[s]" if column.dtype.kind == "M" else "float64").tobytes())
+            kind = {"M": "datetime64[s]", "m": "timedelta64[s]"}.get(column.dtype.kind, "float64")
+            sha.update(column.to_numpy(kind).tobytes())
     return sha.hexdigest()[:16]

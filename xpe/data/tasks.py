@@ -18,7 +18,7 @@ def _load(name: str) -> tuple[Texts | Events, str]:
     from xpe.data.user import taskfile
 
     table = taskfile.load(Path(name))
-    return table, digest([content_hash(table.frame), list(table.frame), table.roles])
+    return table, digest([table.content or content_hash(table.frame), list(table.frame), table.roles])
 
 
 def identify(name: str) -> Task:

@@ -28,23 +28,30 @@ def training_windows(sequences: np.ndarray, recipe: Recipe, seed: int) -> tuple[
 
 
 def scoring_windows(sequences: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """Windows (n, 3), longest first, that score each position once. Each repeats `context` positions of the last."""
+    """Windows (n, 3), longest first, that score each position once. Each repeats `context` positions of the last.
+
+    Where a sequence follows others of its entity, its first window reads at least half a window of them.
+    """
     length, context = recipe.length, recipe.context
     stride = length - context
-    (start, size), nth = _repeat(sequences, np.maximum(1, np.ceil((sequences[:, 1] - context) / stride).astype(int)))
-    windows = np.stack([start + nth * stride, np.minimum(length, size - nth * stride), context * (nth > 0)], axis=1)
+    first, own, earlier = sequences.T
+    history = np.minimum(earlier, np.maximum(length - own, max(context, length // 2)))
+    counts = np.maximum(1, np.ceil((own + history - context) / stride).astype(int))
+    (start, size, history), nth = _repeat(np.stack([first - history, own + history, history], axis=1), counts)
+    lengths, skipped = np.minimum(length, size - nth * stride), np.where(nth > 0, context, history)
+    windows = np.stack([start + nth * stride, lengths, skipped], axis=1)
     return windows[np.argsort(-windows[:, 1], kind="stable")]
 
 
 def _sample(sequences: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
     """An epoch. A short sequence comes whole; a long one as size / length full windows, spread along it."""
     counts = np.maximum(1, (sequences[:, 1] / length + rng.random(len(sequences))).astype(int))
-    (start, size), nth = _repeat(sequences, counts)
+    (start, size), nth = _repeat(sequences[:, :2], counts)
     centre = (nth + rng.random(len(nth))) * size / np.repeat(counts, counts)
     offset = np.clip(centre.astype(int) - length // 2, 0, np.maximum(size - length, 0))
     return np.stack([start + offset, np.minimum(size, length), np.zeros_like(size)], axis=1)
 
 
 def _repeat(sequences: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sequence `counts` times, as (2, n), and which of its copies each is."""
+    """Each sequence `counts` times, as (columns, n), and which of its copies each is."""
     return np.repeat(sequences, counts, axis=0).T, np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)

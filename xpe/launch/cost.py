@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from xpe.data.cache import remembered
+from xpe.data.encode import text_sides
 from xpe.data.fitted import Fitted, fit_events, fit_texts
 from xpe.data.order import SPLITS
 from xpe.data.tables import Events, Texts
@@ -101,7 +102,9 @@ def _sizes(run: Run) -> dict[str, Size]:
     frame, sizes = table.rows_in_use(table.groups(run.arm.sources, run.task.languages)), {}
     for split in SPLITS:
         texts = frame.loc[frame["split"] == split, "text"]
-        sample = texts.sample(min(SAMPLE, len(texts)), random_state=0).str.slice(0, 100 * room(run)).tolist()
-        ids = load_tokenizer(run.backbone)(sample, truncation=True, max_length=room(run))["input_ids"] if sample else []
+        ids = []
+        if len(texts):
+            sample = text_sides(table, texts.sample(min(SAMPLE, len(texts)), random_state=0), room(run))
+            ids = load_tokenizer(run.backbone)(*sample, truncation=True, max_length=room(run))["input_ids"]
         sizes[split] = Size(len(texts), len(texts) * sum(map(len, ids)) / max(1, len(ids)))
     return sizes

@@ -1,6 +1,7 @@
 """Refuse what cannot work before anything trains. Backbones are tried on the CPU, all that a login node has."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -9,7 +10,7 @@ from xpe.model.assembly import build_bridge
 from xpe.model.backbone import Backbone
 from xpe.model.hardware import choose
 from xpe.model.learners import LEARNERS
-from xpe.model.loading import load_backbone, load_tokenizer, positions, skeleton
+from xpe.model.loading import load_backbone, load_tokenizer, positions, vocabulary
 from xpe.settings import Arm, Run
 
 
@@ -34,8 +35,13 @@ def _check_backbone(run: Run, backbone: Backbone, causal: bool) -> None:
     reads_text = recipe.readout is not None  # which is cut to fit, down to one token and its two marks
     if positions(spec) < (recipe.prompt + 3 if reads_text else recipe.length + recipe.start_token):
         raise UserError(f"{spec.name} has only {positions(spec)} positions, too few for this profile")
-    if reads_text and len(load_tokenizer(spec)) > len(skeleton(spec).get_input_embeddings().weight):
+    if reads_text and _own_tokens(load_tokenizer(spec)) > vocabulary(spec):
         raise UserError(f"the tokenizer of {spec.name} has more tokens than its embedding table")
+
+
+def _own_tokens(tokenizer: Any) -> int:
+    """Without those that were added at the end, for images and the like."""
+    return 1 + max(set(tokenizer.get_vocab().values()) - tokenizer.added_tokens_decoder.keys(), default=0)
 
 
 def _check_bridge(arm: Arm, width: int, causal: bool) -> None:

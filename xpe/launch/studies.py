@@ -86,7 +86,8 @@ def _check_options(found: Sequence[Task], options: Options) -> None:
 
 
 def _verdict_metric(task: Task) -> str:
-    return task.metric
+    """With rare positives, a whole NLL is a few hundredths of a nat, and says little of their ranking."""
+    return "average_precision" if tasks.table_of(task).binary else task.metric
 
 
 def _settings(task: Task, profile: Profile) -> list[Setting]:

@@ -27,6 +27,7 @@ def identify(name: str, layers: int | None = None, at_most: int | None = None) -
             config_file = Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json"))
             revision = config_file.parent.name
         config = json.loads(config_file.read_bytes())
+    config = config.get("text_config") or config  # of a multimodal model, the text tower
     depths = [config[key] for key in ("num_hidden_layers", "n_layer", "n_layers", "num_layers") if key in config]
     if config.get("is_encoder_decoder") or not depths:
         raise UserError(f"the backbone {name} is not a plain encoder or decoder")

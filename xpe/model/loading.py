@@ -16,6 +16,7 @@ from xpe.settings import Pretrained
 
 transformers.logging.set_verbosity_error()  # a cut model always leaves weights unused; missing ones are checked below
 transformers.logging.disable_progress_bar()
+BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window", "no_rope_layers", "layers_block_type")
 
 
 def whole_config(spec: Pretrained) -> Any:
@@ -23,15 +24,31 @@ def whole_config(spec: Pretrained) -> Any:
 
 
 def load_config(spec: Pretrained) -> Any:
-    """The configuration, cut to the layers in use."""
-    config = whole_config(spec)
-    if getattr(config, "layer_types", None):
-        config.layer_types = config.layer_types[: spec.layers]
-    if getattr(config, "full_attn_idxs", None):
-        config.full_attn_idxs = [i for i in config.full_attn_idxs if i < spec.layers]
-    config.num_hidden_layers = spec.layers
+    """The configuration, with the text tower cut to the layers in use."""
+    whole = whole_config(spec)
+    config = whole.get_text_config()
+    with explained(f"cannot cut {spec.name} to {spec.layers} layers"):
+        for name in BY_LAYER:
+            if isinstance(vars(config).get(name), list):
+                setattr(config, name, getattr(config, name)[: spec.layers])
+        if getattr(config, "full_attn_idxs", None):
+            config.full_attn_idxs = [i for i in config.full_attn_idxs if i < spec.layers]
+        if config.num_hidden_layers != spec.layers:
+            config.num_hidden_layers = spec.layers
     config.use_cache = False
-    return config
+    return whole
+
+
+def text_tower(model: Any) -> Any:
+    """The model itself, unless it is multimodal."""
+    config = model.config.get_text_config()
+    if config is model.config:
+        return model
+    towers = (each for each in model.modules() if isinstance(each, transformers.PreTrainedModel))
+    tower = next((each for each in towers if type(each.config) is type(config)), None)
+    if tower is None:
+        raise UserError("it is multimodal, and has no text tower that runs alone")
+    return tower.base_model
 
 
 @lru_cache(maxsize=1)
@@ -45,13 +62,14 @@ def load_backbone(
         options["adapter_kwargs"] = {"local_files_only": True}  # or, with peft installed, it asks the Hub
         read = partial(transformers.AutoModel.from_pretrained, config=config, output_loading_info=True, **options)
         model, found = _fetch(spec, "weights", read)
-        if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
+        prefix = next(name for name, each in model.named_modules() if each is text_tower(model))
+        if missing := sorted(key for key in found["missing_keys"] if key.startswith(prefix) and "pooler" not in key):
             raise UserError(f"the checkpoint of {spec.name} lacks {missing[0]}")
     else:
         torch.manual_seed(seed)
         model = transformers.AutoModel.from_config(config, **options)
     with explained(f"cannot use the backbone {spec.name}"):
-        return Backbone(model, hardware, dropout=dropout, first_only=first_only)
+        return Backbone(text_tower(model), hardware, dropout=dropout, first_only=first_only)
 
 
 def attention_kernel(hardware: Hardware, dropout: bool) -> str | None:
@@ -74,7 +92,7 @@ def load_tokenizer(spec: Pretrained) -> Any:
 def skeleton(spec: Pretrained) -> Any:
     """The model without its weights, to read sizes from."""
     with torch.device("meta"), explained(f"cannot use the backbone {spec.name}"):
-        return transformers.AutoModel.from_config(load_config(spec))
+        return text_tower(transformers.AutoModel.from_config(load_config(spec)))
 
 
 def positions(spec: Pretrained) -> int:
@@ -82,7 +100,13 @@ def positions(spec: Pretrained) -> int:
     model = skeleton(spec)
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     reserved = getattr(table, "padding_idx", None)
-    return getattr(model.config, "max_position_embeddings", 2**20) - (0 if reserved is None else reserved + 1)
+    most = getattr(model.config, "max_position_embeddings", None) or -1  # −1 where there is no limit
+    return (most if most > 0 else 2**20) - (0 if reserved is None else reserved + 1)
+
+
+def vocabulary(spec: Pretrained) -> int:
+    """The rows of its embedding table."""
+    return len(skeleton(spec).get_input_embeddings().weight)
 
 
 def _fetch(spec: Pretrained, part: str, read: Callable[..., Any]) -> Any:

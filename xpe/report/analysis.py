@@ -1,7 +1,7 @@
 """From run records to a study's tables: means, paired differences and verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 
 import pandas as pd
@@ -144,6 +144,9 @@ def _evidence_for(analysis: Analysis, name: str) -> tuple[object, ...]:
 
 def analyse(study: Study, store: Store) -> Analysis:
     experiment, evidence, primary = study.experiment, Evidence(study, store), _primary(study)
+    records = [record for outcome in evidence.own.values() for record in outcome.records if not record.diverged]
+    if study.verdict_metric and any(primary.metric not in each.constant(primary.group) for each in records):
+        return analyse(replace(study, verdict_metric=None, margin=None), store)  # older runs lack what it needs
     pairs, contrasts = evidence.judge(experiment.pairs), evidence.judge(experiment.contrasts)
     rows = list(_arm_rows(study, evidence.own, primary, pairs))
     shown = {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpe.runs.metrics import METRICS
 from xpe.runs.record import Record
 from xpe.runs.store import Store
 from xpe.runs.study import Study
@@ -18,7 +19,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """One metric on one group. A measure of training, or of the whole test set, has one unit."""
+    """One metric on one group. A measure of training has one unit."""
 
     values: np.ndarray  # (seeds, units)
     weights: np.ndarray  # (units,): the examples in each
@@ -70,6 +71,10 @@ def _scores(run: Run, store: Store) -> dict[Key, Scores]:
         for metric, mean in means.items():
             if (by_unit := arrays.get(f"{group}/{metric}")) is None:
                 scores[Key(group, metric)] = Scores(np.array([[mean]]), np.ones(1))
+            elif METRICS[metric].of_group:  # its units are the jackknife's blocks, which count alike
+                sizes = np.full(len(by_unit), arrays[f"{group}/weight"].sum() / len(by_unit))
+                guess = np.full(len(by_unit), record.constant(group)[metric])
+                scores[Key(group, metric)] = Scores(by_unit[None], sizes, guess)
             else:
                 constant = arrays.get(f"{group}/constant_{metric}")
                 scores[Key(group, metric)] = Scores(by_unit[None], arrays[f"{group}/weight"], constant)
@@ -86,5 +91,7 @@ def _pooled(parts: list[Scores]) -> Scores:
 
 
 def _stacked(seeds: list[Scores]) -> Scores:
+    if len({len(seed.weights) for seed in seeds}) > 1:  # an older record has the mean alone
+        return Scores(np.array([seed.by_seed for seed in seeds]), np.ones(1))
     constant = next((seed.constant for seed in seeds if seed.constant is not None), None)
     return Scores(np.concatenate([seed.values for seed in seeds]), seeds[0].weights, constant)

@@ -36,6 +36,8 @@ def setting(analysis: Analysis) -> list[str]:
     study, records, task = analysis.study, analysis.records, analysis.study.setting.task
     metric = METRICS[study.metric]
     notes = [f"Test {metric.label} on {task.name}; {metric.direction}.", f"Backbone: {describe_setting(study)}"]
+    if study.verdict_metric and (shares := [each.constant("unseen").get(study.metric) for each in records if each.dev]):
+        notes.append(f"Positives are {shares[0]:.2%} of the test events, which is the average precision of a guess.")
     if study.margin:
         notes.append(f"The margin of equivalence is ±{study.margin:g}.")
     if "+" in analysis.precision:

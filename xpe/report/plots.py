@@ -16,9 +16,10 @@ from xpe.report.palette import PALETTE, colour
 from xpe.report.panels import ByArm, Differences, Interval, Panel, Series
 from xpe.report.settings import backbone_name
 from xpe.report.trend import trend
-from xpe.runs.metrics import METRICS
+from xpe.runs.metrics import METRICS, RECALLS
+from xpe.runs.rates import chosen_rate
 from xpe.runs.store import Store
-from xpe.settings import BASELINE, digest
+from xpe.settings import BASELINE, Arm, digest
 
 
 def write_plots(analysis: Analysis, store: Store) -> list[Path]:
@@ -38,6 +39,7 @@ def plots(analysis: Analysis, store: Store) -> dict[str, Panel]:
         "_early": _differences(analysis, analysis.rows(*EARLY_LOSS), f"Does any arm start better than {other}?"),
         "_effects": _differences(analysis, analysis.effects, "Which effects differ from zero?"),
         "_trend": trend(analysis, _setting(analysis)),
+        "_pr": _precision(analysis, scored, store),
         "_curves": _curves(analysis, scored),
         "_rates": _rates(analysis, scored, store),
         "_params": _sizes(analysis, scored),
@@ -80,7 +82,7 @@ def _differences(analysis: Analysis, rows: pd.DataFrame, question: str) -> Diffe
         for row in rows.itertuples()
     ]
     margin = analysis.margin if name == analysis.primary.metric else metric.margin or 0.0
-    x = f"difference in {metric.label.partition(' (')[0]} ({metric.unit.partition(' of ')[0]})"
+    x = f"difference in {metric.label}".replace("(%)", "(points)")
     return Differences(question, _setting(analysis), x, margin, metric.higher_is_better, series)
 
 
@@ -97,6 +99,23 @@ def _curves(analysis: Analysis, rows: list[Any]) -> ByArm:
             series.append(Series(label, _colour(analysis, row.arm), loss.index.tolist(), loss.tolist()))
     y, note = "training loss (nats)\nlower is better", "Moving means over seeds, with each arm's rate in brackets."
     return ByArm("curves", "How fast does each arm learn?", _setting(analysis), "step", y, series, note=note)
+
+
+def _precision(analysis: Analysis, rows: list[Any], store: Store) -> ByArm:
+    """With the trees' curve wherever they have run in this setting."""
+    study, trees, series = analysis.study, Arm(control="trees"), []
+    rates = {row.arm: (study.experiment.arms[row.arm], analysis.outcomes[row.arm].rate) for row in rows}
+    if trees not in study.experiment.arms.values():
+        rates["boosted trees (09)"] = trees, chosen_rate(study, trees, store)
+    for name, (arm, rate) in rates.items() if study.verdict_metric else ():
+        runs = [run for seed in range(study.seeds) if rate and store.finished(run := study.run(arm, seed, rate))]
+        curves = [curve for run in runs if (curve := store.scores(run).get("unseen/precision")) is not None]
+        if curves:
+            series.append(Series(name, colour(arm), RECALLS.tolist(), np.mean(curves, axis=0).tolist()))
+    has_trees = any(each.colour == colour(trees) for each in series)
+    note = "Means over seeds." if has_trees else "Means over seeds. Experiment 09 adds the boosted trees."
+    question, y = "How many alerts are true, at each recall?", "precision\nhigher is better"
+    return ByArm("curves", question, _setting(analysis), "recall", y, series, note=note)
 
 
 def _rates(analysis: Analysis, rows: list[Any], store: Store) -> ByArm:

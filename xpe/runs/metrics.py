@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray | float]  # of log-probabilities (examples, classes) and labels
+RECALLS = np.arange(1, 101) / 100
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class Metric:
     margin: float | None = None  # differences within it are "equivalent"
     bounds: tuple[float, float] = (0, inf)
     of_example: Measure | None = None  # a mean over examples has a score for each unit, and so an interval
-    of_group: Measure | None = None  # one number for a whole test group. A measure of training has neither.
+    of_group: Measure | None = (
+        None  # of a whole test group; its interval is a jackknife's. One of training has neither.
+    )
     only: Literal["text", "binary"] | None = None  # the tasks that have it
     always_shown: bool = True  # False: only where it is the task's primary metric
 
@@ -40,10 +43,36 @@ def _nll(log_p: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -log_p[np.arange(len(labels)), labels].astype(float)
 
 
-def _average_precision(log_p: np.ndarray, labels: np.ndarray) -> float:
-    from sklearn.metrics import average_precision_score
+def _hits_and_alarms(log_p: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The true and the false positives above each threshold, from the highest down, starting with none."""
+    doubt = log_p[:, 0] - log_p[:, 1]
+    order = np.argsort(doubt, kind="stable")
+    ends = np.r_[np.flatnonzero(np.diff(doubt[order])), len(order) - 1]
+    hits = labels[order].cumsum()[ends]
+    return np.r_[0, hits], np.r_[0, ends + 1 - hits]
 
-    return average_precision_score(labels, log_p[:, 1] - log_p[:, 0])
+
+def _average_precision(log_p: np.ndarray, labels: np.ndarray) -> float:
+    hits, alarms = _hits_and_alarms(log_p, labels)
+    return float(np.diff(hits) @ (hits[1:] / (hits + alarms)[1:]) / hits[-1])
+
+
+def _roc_auc(log_p: np.ndarray, labels: np.ndarray) -> float:
+    hits, alarms = _hits_and_alarms(log_p, labels)
+    return float(np.trapezoid(hits, alarms) / hits[-1] / max(alarms[-1], 1))
+
+
+def _recall_at_1_percent(log_p: np.ndarray, labels: np.ndarray) -> float:
+    """At the lowest threshold that flags no more than 1% of the negatives."""
+    hits, alarms = _hits_and_alarms(log_p, labels)
+    return float(hits[alarms <= alarms[-1] / 100][-1] / hits[-1])
+
+
+def precision_curve(log_p: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The precision at the highest threshold that reaches each of RECALLS."""
+    hits, alarms = _hits_and_alarms(log_p, labels)
+    at = np.searchsorted(hits, RECALLS * hits[-1] - 1e-9)
+    return hits[at] / (hits + alarms)[at]
 
 
 def _macro_f1(log_p: np.ndarray, labels: np.ndarray) -> float:
@@ -63,7 +92,21 @@ METRICS = {
         "macro-F1 (%)", "points", higher_is_better=True, digits=1, bounds=(0, 100), of_group=_macro_f1, only="text"
     ),
     "average_precision": Metric(
-        "average precision", higher_is_better=True, bounds=(0, 1), of_group=_average_precision, only="binary"
+        "average precision",
+        "AP",
+        higher_is_better=True,
+        margin=0.01,
+        bounds=(0, 1),
+        of_group=_average_precision,
+        only="binary",
+    ),
+    "roc_auc": Metric("ROC-AUC", higher_is_better=True, bounds=(0, 1), of_group=_roc_auc, only="binary"),
+    "recall_at_1_percent": Metric(
+        "recall at 1% false positives",
+        higher_is_better=True,
+        bounds=(0, 1),
+        of_group=_recall_at_1_percent,
+        only="binary",
     ),
     "early_loss": Metric("early loss (nats)", "nats of early loss", margin=0.01, always_shown=False),
     "early_peak_gradient": Metric("early peak gradient norm", always_shown=False),

@@ -47,6 +47,10 @@ class Record:
         """By group."""
         return self.metrics.get("test", {})
 
+    def constant(self, group: str) -> Means:
+        """The scores of the best prediction that ignores the input."""
+        return self.metrics.get("constant", {}).get(group, {})
+
     @property
     def languages(self) -> dict[str, Means]:
         return self.metrics.get("languages", {})

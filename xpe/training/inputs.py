@@ -10,7 +10,7 @@ from xpe.data.tasks import table_of
 from xpe.model import hub
 from xpe.model.backbone import Backbone
 from xpe.model.hardware import Hardware
-from xpe.model.loading import load_backbone, load_tokenizer, positions
+from xpe.model.loading import load_backbone, load_tokenizer, positions, vocabulary
 from xpe.settings import Pretrained, Run, Task
 
 
@@ -37,7 +37,15 @@ def backbone_for(run: Run, hardware: Hardware) -> Backbone:
 
 @lru_cache(maxsize=4)
 def _texts(table: Texts, task: Task, sources: str | None, backbone: Pretrained, length: int) -> Data:
-    return encode_texts(table, table.groups(sources, task.languages), load_tokenizer(backbone), length)
+    return tokenised(table, table.groups(sources, task.languages), backbone, length)
+
+
+def tokenised(table: Texts, groups: dict[str, list[str]], backbone: Pretrained, length: int) -> Data:
+    """A token that was added beyond the embedding table, such as one for images, counts as unknown."""
+    tokenizer = load_tokenizer(backbone)
+    data = encode_texts(table, groups, tokenizer, length)
+    data.codes[data.codes >= vocabulary(backbone)] = tokenizer.unk_token_id or 0
+    return data
 
 
 @lru_cache(maxsize=1)

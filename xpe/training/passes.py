@@ -35,9 +35,9 @@ class Passes:
         self.run, self.backbone, self.data, self.hardware = run, backbone, data, backbone.hardware
         self.known: Known | None = None
         self.most_outputs = LEARNERS[run.task.kind].most_outputs
-        self.limit = min(run.recipe.length, max(split[:, 1].max(initial=0) for split in data.sequences.values()))
+        self.limit = min(run.recipe.length, max(rows[:, 1:].sum(1).max(initial=0) for rows in data.sequences.values()))
         self.codes, self.numbers, self.labels = (
-            torch.tensor(array, device=self.hardware.device) for array in (data.codes, data.numbers, data.labels)
+            torch.as_tensor(array, device=self.hardware.device) for array in (data.codes, data.numbers, data.labels)
         )
 
     @torch.no_grad()
@@ -75,7 +75,7 @@ class Passes:
         at = start + torch.minimum(offsets, length - 1)
         labels = self.labels[at].masked_fill((offsets >= length) | (offsets < context), IGNORE)
         outputs = self.most_outputs or longest
-        return Batch(self.codes[at], self.numbers[at], length[:, 0], at[:, :outputs], labels[:, :outputs])
+        return Batch(self.codes[at].long(), self.numbers[at], length[:, 0], at[:, :outputs], labels[:, :outputs])
 
     def logits(
         self,

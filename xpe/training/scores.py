@@ -1,13 +1,16 @@
 """From predictions to the scores that a run keeps. Arms and controls all pass through here."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xpe.data.encode import Data
-from xpe.runs.metrics import METRICS
+from xpe.data.reading.distinct import as_categories
+from xpe.runs.metrics import METRICS, precision_curve
 from xpe.runs.record import Means
+from xpe.stats import blocks_of, pseudo_values
 
 
 class Predictions(NamedTuple):
@@ -45,13 +48,21 @@ def summarise(data: Data, predictions: Predictions) -> tuple[dict[str, Any], dic
         inside = examples["part"].isin(parts).to_numpy()
         if not inside.any():
             continue  # a user's table may have source languages to train on and none to test on
-        own, units = Predictions(predictions.positions[inside], predictions.log_p[inside]), examples["unit"][inside]
-        constant = by_example(data, _constant(data, own.positions))
-        test[group], constants[group] = _means(scored[inside]) | _of_group(data, own), _means(constant)
-        arrays[f"{group}/weight"] = units.groupby(units).size().to_numpy()
-        for prefix, frame in {"": scored[inside], "constant_": constant}.items():
+        own = Predictions(predictions.positions[inside], predictions.log_p[inside])
+        units = as_categories(examples["unit"][inside]).cat.codes  # in the order of their names
+        constant = _constant(data, own.positions)
+        arrays[f"{group}/weight"] = np.bincount(units)
+        for prefix, frame in {"": scored[inside], "constant_": by_example(data, constant)}.items():
             for metric, by_unit in frame.groupby(units).mean().items():
                 arrays[f"{group}/{prefix}{metric}"] = by_unit.to_numpy()
+        by_block, labels = _by_block(data, own, units.to_numpy()), data.labels[own.positions]
+        test[group] = _means(scored[inside]) | {metric: float(values.mean()) for metric, values in by_block.items()}
+        constants[group] = _means(by_example(data, constant))
+        for metric, values in by_block.items():
+            arrays[f"{group}/{metric}"] = values
+            constants[group][metric] = _of_group(metric, constant.log_p, labels)
+        if data.fitted.binary:
+            arrays[f"{group}/precision"] = precision_curve(own.log_p, labels).astype(np.float32)
     languages = scored.groupby(examples["part"]).mean().to_dict("index") if data.is_text else {}
     return {"test": test, "constant": constants, "languages": languages}, arrays
 
@@ -60,7 +71,7 @@ def as_frame(data: Data, predictions: Predictions) -> pd.DataFrame:
     """Each example's unit, language, label, likeliest class and probabilities, in the data's order."""
     examples, names = data.examples.loc[predictions.positions], pd.Index(data.fitted.names)
     columns = {
-        "unit": examples["unit"].array,
+        "unit": examples["unit"].astype("str").array,
         "language": examples["part"].array if data.is_text else None,
         "label": names[data.labels[predictions.positions]],
         "prediction": names[predictions.log_p.argmax(axis=1)],
@@ -73,12 +84,24 @@ def _means(scored: pd.DataFrame) -> Means:
     return {metric: float(column.to_numpy().mean()) for metric, column in scored.items()}
 
 
-def _of_group(data: Data, predictions: Predictions) -> Means:
-    return {
-        name: float(metric.of_group(predictions.log_p, data.labels[predictions.positions]))
-        for name, metric in METRICS.items()
-        if metric.of_group and {None: True, "text": data.is_text, "binary": data.fitted.binary}[metric.only]
-    }
+def _by_block(data: Data, predictions: Predictions, units: np.ndarray) -> dict[str, np.ndarray]:
+    """Each metric of a whole group that the task has, as the jackknife's scores for blocks of units."""
+    has = {None: True, "text": data.is_text, "binary": data.fitted.binary}
+    order = np.argsort(predictions.log_p[:, 0] - predictions.log_p[:, -1])  # sorting it again is then quick
+    log_p, labels = predictions.log_p[order], data.labels[predictions.positions[order]]
+    blocks = blocks_of(units[order], labels == 1 if data.fitted.binary else np.ones(len(labels), bool))
+
+    def measure(name: str, kept: np.ndarray) -> float:
+        return _of_group(name, log_p[kept], labels[kept])
+
+    names = [name for name, metric in METRICS.items() if metric.of_group and has[metric.only]]
+    return {name: pseudo_values(partial(measure, name), blocks) for name in names}
+
+
+def _of_group(name: str, log_p: np.ndarray, labels: np.ndarray) -> float:
+    measure = METRICS[name].of_group
+    assert measure is not None
+    return float(measure(log_p, labels))
 
 
 def _constant(data: Data, positions: np.ndarray) -> Predictions:

@@ -1,152 +1,184 @@
 """Named columns out of a file as people save it. Cells come back as they are; values.py makes sense of them."""
 
 import csv
+import gc
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from xpe.errors import UserError, explained
+from xpe.data.reading.headers import Grid, Rows, find_header, heading, places
+from xpe.data.reading.opening import MOST_BYTES, form_of, open_text, seekable
+from xpe.errors import UserError
 
-MOST_BYTES, MOST_WORKBOOK_BYTES = 10**9, 10**8
-ABOVE_HEADER = 50  # rows of titles and notes that may come first
-FORMS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab"), "delimited"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson"), "json lines"),
-}
-Rows = Iterator[Sequence[Any]]
-
-
-def read_columns(path: Path, names: Sequence[str], encoding: str, most: int) -> pd.DataFrame:
-    """The columns `names`, without empty rows. The index is the row's number in the file, from 1."""
-    with _opened(path) as form:
-        if form == "parquet":
-            return _parquet(path, names, most)
-        if form == "json lines":
-            return _gather(_json_lines(path, names, encoding), names, most)
-        if form == "workbook":
-            return _gather(_find_header(_sheets(path), names).cells(names), names, most)
-        return _delimited(path, names, encoding, most)
-
-
-def other_columns(path: Path, names: Sequence[str], encoding: str) -> list[str]:
-    """The headers beside `names`, as far as each can be asked for by name."""
-    with _opened(path) as form:
-        if form == "parquet":
-            from pyarrow.parquet import read_schema
-
-            header = read_schema(path).names
-        elif form == "json lines":
-            with path.open(encoding=encoding) as file:
-                header = list(json.loads(next(line for line in file if line.strip())))
-        else:
-            candidates = _sheets(path) if form == "workbook" else _separators(path, encoding)
-            header = _find_header(candidates, names).header
-    uses = Counter(map(heading, [*header, *names]))
-    return [cell for cell in header if isinstance(cell, str) and heading(cell) and uses[heading(cell)] == 1]
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[str]:
-    """Gives the file's form, and explains whatever goes wrong in reading it."""
-    form = FORMS.get(path.suffix.lower())
-    with explained(f"cannot read {path}"):
-        limit = MOST_WORKBOOK_BYTES if form == "workbook" else MOST_BYTES
-        if path.stat().st_size > limit:
-            raise UserError(f"it is over the limit of {limit // 10**6:,} MB")
-        if form is None:
-            raise UserError("its name must end in .csv, .tsv, .txt, .xlsx, .xls, .ods, .parquet or .jsonl")
-        try:
-            yield form
-        except UnicodeError as error:
-            raise UserError(f"it is not {error.encoding} text: save it as UTF-8, or set encoding") from error  # type: ignore[attr-defined]
-
-
-def heading(cell: Any) -> str:
-    """Letter case, spaces, hyphens and underscores do not tell two columns apart."""
-    return "".join(str(cell).casefold().replace("_", " ").replace("-", " ").split())
-
-
-def _places(header: Sequence[Any], names: Sequence[str]) -> list[int]:
-    headings, places = [heading(cell) for cell in header], []
-    for name in names:
-        found = [i for i, cell in enumerate(header) if cell == name]
-        found = found or [i for i, cell in enumerate(headings) if cell == heading(name)]
-        if len(found) > 1:
-            raise UserError(f"it has {len(found)} columns called {name!r}")
-        if not found:
-            near = get_close_matches(heading(name), headings, 1, 0)
-            hint = f"; the nearest is {str(header[headings.index(near[0])])[:60]!r}" if near else ""
-            raise UserError(f"it has no column {name!r}{hint}")
-        places += found
-    return places
+PIECE = 2000  # rows that are Python objects at one time: few enough to stay in the processor's cache
+Numbered = Iterable[tuple[int, Sequence[Any]]]
 
 
 @dataclass(frozen=True)
-class _Grid:
-    """A sheet, or a text file split at one separator, from its header on."""
+class Reader:
+    path: Path
+    encoding: str
+    columns: Sequence[str] = ()  # for a file without a header
 
-    key: str  # the separator, or "sheet 'name'"
-    header: Sequence[Any]
-    rows: Iterator[tuple[int, Sequence[Any]]]  # with their numbers in the file
+    def read(self, names: Sequence[str], most: int) -> pd.DataFrame:
+        """The columns `names`, without empty rows. The index is the row's number in the file, from 1."""
+        with form_of(self.path) as form:
+            if form == "parquet":
+                return self._parquet(names, most)
+            if form == "json":
+                return _objects(self._json_cells(names), names, range(len(names)), most)
+            if form == "workbook":
+                grid = find_header(self._sheets(), names, self.columns)
+                return _objects(grid.filled(0), names, grid.places(names), most)
+            return self._delimited(names, most)
 
-    @property
-    def width(self) -> int:
-        return max(i for i, cell in enumerate(self.header) if cell != "") + 1
+    def other_columns(self, names: Sequence[str]) -> list[str]:
+        """The headers beside `names`, as far as each can be asked for by name."""
+        with form_of(self.path) as form:
+            if form == "parquet":
+                from pyarrow.parquet import read_schema
 
-    def cells(self, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
-        places, width, sheet = _places(self.header, names), self.width, self.key.startswith("sheet")
-        for number, row in self.rows:
-            if len(row) > width and not sheet and "".join(row[width:]).strip():
-                raise UserError(
-                    f"row {number} has more cells than the header; a cell that holds {self.key!r} needs quotes"
-                )
-            empty = not "".join(map(str, row)).strip(" \t\xa0-=") if width > 1 else not row
-            if not empty and row != self.header:  # files joined end to end repeat their header
-                row = row if len(row) >= width else [*row, *[""] * width]
-                yield number, [row[i] for i in places]
+                header = read_schema(seekable(self.path)).names
+            elif form == "json":
+                header = list(next(record for _, record in self._records() if record))
+            else:
+                candidates = self._sheets() if form == "workbook" else self._separators()
+                header = find_header(candidates, names, self.columns).header
+        uses = Counter(map(heading, [*header, *names]))
+        return [cell for cell in header if isinstance(cell, str) and heading(cell) and uses[heading(cell)] == 1]
+
+    def _split(self, separator: str, **dialect: Any) -> Rows:
+        csv.field_size_limit(MOST_BYTES // 2)
+        with open_text(self.path, self.encoding) as file:
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect)
+            try:
+                yield from reader
+            except csv.Error as error:
+                raise csv.Error(f"a stray or unclosed quote, at or before line {reader.line_num}") from error
+
+    def _separators(self) -> dict[str, Rows]:
+        """Blanks come last, since any text has them."""
+        return {separator: self._split(separator) for separator in ",;\t| "}
+
+    def _delimited(self, names: Sequence[str], most: int) -> pd.DataFrame:
+        separator = find_header(self._separators(), names, self.columns).key
+
+        def grid(**dialect: Any) -> Grid:
+            return find_header({separator: self._split(separator, **dialect)}, names, self.columns)
+
+        try:
+            return _quoted(grid(strict=True), names, most)
+        except csv.Error as error:
+            if separator != "\t":
+                raise UserError(f"it has {error}") from error
+        # Most programs write TSV without quoting, so there a quote is just a character.
+        return _strings(grid(quoting=csv.QUOTE_NONE), names, most)
+
+    def _sheets(self) -> dict[str, Rows]:
+        from python_calamine import CalamineWorkbook
+
+        book = CalamineWorkbook.from_object(seekable(self.path))  # type: ignore[arg-type]
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
+        return {f"sheet {name!r}": sheet.iter_rows() for name, sheet in sheets.items() if sheet.height}
+
+    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The objects of an array, or one from each line."""
+        with open_text(self.path, self.encoding) as file:
+            lines = enumerate(file, 1)
+            first = next(((number, line) for number, line in lines if line.strip()), (1, ""))
+            array = first[1].lstrip().startswith("[")
+            for number, item in enumerate(json.loads(first[1] + file.read()), 1) if array else chain([first], lines):
+                try:
+                    record = item if array else json.loads(item.strip() or "{}")
+                except json.JSONDecodeError:
+                    record = None
+                if not isinstance(record, dict):
+                    raise UserError(f"{'item' if array else 'line'} {number} is not one JSON object")
+                yield number, record
+
+    def _json_cells(self, names: Sequence[str]) -> Numbered:
+        wanted = list(map(heading, names))
+        keys: dict[str, str] = {}  # each key met so far → its heading
+        for number, record in self._records():
+            keys.update({key: heading(key) for key in record.keys() - keys.keys()})
+            cells = {keys[key]: cell for key, cell in record.items() if cell is not None}
+            # Whole numbers become text, so that a long id beside a missing one keeps its digits.
+            if record:
+                yield number, [str(cell) if isinstance(cell := cells.get(name, ""), int) else cell for name in wanted]
+        places(list({spelled: key for key, spelled in keys.items()}.values()), names)
+
+    def _parquet(self, names: Sequence[str], most: int) -> pd.DataFrame:
+        from pyarrow.parquet import ParquetFile
+
+        with ParquetFile(seekable(self.path)) as file:
+            _check_size(file.metadata.num_rows, most)
+            header, columns = file.schema_arrow.names, {}
+            for name, place in zip(names, places(header, names), strict=True):
+                column = file.read([header[place]]).column(0)
+                if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+                    columns[name] = _packed([column.fill_null("").dictionary_encode().combine_chunks()])
+                else:
+                    columns[name] = column.to_pandas(integer_object_nulls=True)
+        frame = pd.DataFrame(columns, copy=False)
+        return frame.set_axis(frame.index + 1)
 
 
-def _find_header(candidates: dict[str, Rows], names: Sequence[str]) -> _Grid:
-    """Of several sheets or separators, the one with a row most like `names`."""
-    wanted = list(map(heading, names))
-    tops = {key: list(islice(rows, ABOVE_HEADER)) for key, rows in candidates.items()}
-
-    def likeness(row: Sequence[Any]) -> tuple[int, int]:
-        cells = [heading(cell)[:100] for cell in row]
-        return sum(name in cells for name in wanted), sum(bool(get_close_matches(name, cells)) for name in wanted)
-
-    scores = {(key, i): likeness(row) for key, top in tops.items() for i, row in enumerate(top) if any(row)}
-    if not scores:
-        raise UserError("it is empty")
-    key, at = max(scores, key=scores.__getitem__)
-    fitting = {other for other, i in scores if scores[other, i][0] == len(names) and other.startswith("sheet")}
-    if len(fitting) > 1:
-        raise UserError(f"{' and '.join(sorted(fitting))} both have these columns; keep one table in the file")
-    return _Grid(key, tops[key][at], enumerate(chain(tops[key][at + 1 :], candidates[key]), at + 2))
+def _pieces(rows: Numbered, at: Iterable[int], most: int) -> Iterator[tuple[np.ndarray, list[list[Any]]]]:
+    """Some rows' numbers, and their cells in each of the columns `at`."""
+    rows, getters, count = iter(rows), list(map(itemgetter, at)), 0
+    collecting = gc.isenabled()
+    gc.disable()  # rows hold no cycles, and looking for some would take a third of the time
+    try:
+        while piece := list(islice(rows, PIECE)):
+            _check_size(count := count + len(piece), most)
+            numbers, cells = zip(*piece, strict=True)
+            yield np.array(numbers), [list(map(getter, cells)) for getter in getters]
+    finally:
+        if collecting:
+            gc.enable()
+    _check_size(count, most)
 
 
-def _gather(rows: Iterable[tuple[int, list[Any]]], names: Sequence[str], most: int) -> pd.DataFrame:
-    """In pieces, since a Python string takes several times the memory of its text."""
-    rows = iter(rows)
-    pieces = []
-    while piece := dict(islice(rows, 20_000)):
-        columns = zip(names, zip(*piece.values(), strict=True), strict=True)
-        pieces.append(pd.DataFrame({name: pd.Series(cells, dtype=object).infer_objects() for name, cells in columns}))
-        pieces[-1].index = pd.Index(piece)
-        _check_size(sum(map(len, pieces)), most)
-    _check_size(sum(map(len, pieces)), most)
-    return pd.concat(pieces)
+def _objects(rows: Numbered, names: Sequence[str], at: Iterable[int], most: int) -> pd.DataFrame:
+    """Cells of any type."""
+    frames = []
+    for numbers, columns in _pieces(rows, at, most):
+        typed = [pd.Series(cells, numbers, object).infer_objects() for cells in columns]
+        frames.append(pd.DataFrame(dict(zip(names, typed, strict=True))))
+    return pd.concat(frames)
+
+
+def _strings(grid: Grid, names: Sequence[str], most: int) -> pd.DataFrame:
+    """Each distinct cell is held once: a Python string takes several times the memory of its text."""
+    at, index = grid.places(names), []
+    encoded: dict[str, list[pa.Array]] = {name: [] for name in names}
+    as_lists = _pieces(grid.filled(at[0]), at, most)
+    pieces = ((numbers, [pa.array(cells, pa.large_string()) for cells in columns]) for numbers, columns in as_lists)
+    while batch := list(islice(pieces, 250)):
+        index += [numbers for numbers, _ in batch]
+        for i, name in enumerate(names):
+            encoded[name].append(pa.concat_arrays([columns[i] for _, columns in batch]).dictionary_encode())
+    frame = pd.DataFrame({name: _packed(encoded.pop(name)) for name in names}, copy=False)
+    pa.default_memory_pool().release_unused()
+    return frame.set_axis(np.concatenate(index))
+
+
+def _packed(chunks: list[pa.DictionaryArray]) -> pd.Series:
+    """Categories where cells repeat, and else plain text."""
+    column = pa.chunked_array(chunks)
+    if 2 * sum(len(chunk.dictionary) for chunk in chunks) > len(column):
+        return pd.Series(column.cast(pa.large_string()).to_pandas(), dtype="str")
+    return column.to_pandas()
 
 
 def _check_size(rows: int, most: int) -> None:
@@ -154,33 +186,7 @@ def _check_size(rows: int, most: int) -> None:
         raise UserError(f"it is over the limit of {most:,} rows" if rows else "it has no rows")
 
 
-def _split(path: Path, encoding: str, separator: str, **dialect: Any) -> Rows:
-    csv.field_size_limit(MOST_BYTES)
-    with path.open(encoding=encoding, newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect)
-        try:
-            yield from reader
-        except csv.Error as error:
-            raise csv.Error(f"a stray or unclosed quote, at or before line {reader.line_num}") from error
-
-
-def _separators(path: Path, encoding: str) -> dict[str, Rows]:
-    return {separator: _split(path, encoding, separator) for separator in ",;\t|"}
-
-
-def _delimited(path: Path, names: Sequence[str], encoding: str, most: int) -> pd.DataFrame:
-    separator = _find_header(_separators(path, encoding), names).key
-    try:
-        return _quoted(_find_header({separator: _split(path, encoding, separator, strict=True)}, names), names, most)
-    except csv.Error as error:
-        if separator != "\t":
-            raise UserError(f"it has {error}") from error
-    # Most programs write TSV without quoting, so there a quote is just a character.
-    grid = _find_header({separator: _split(path, encoding, separator, quoting=csv.QUOTE_NONE)}, names)
-    return _gather(grid.cells(names), names, most)
-
-
-def _quoted(grid: _Grid, names: Sequence[str], most: int) -> pd.DataFrame:
+def _quoted(grid: Grid, names: Sequence[str], most: int) -> pd.DataFrame:
     """Two stray quotes make one cell of all the rows between them, and leave a valid file.
 
     Such a cell falls into lines that each have a cell for every column. A text with commas can do that by chance, so
@@ -190,57 +196,21 @@ def _quoted(grid: _Grid, names: Sequence[str], most: int) -> pd.DataFrame:
     width, separator = grid.width, grid.key
 
     def watched() -> Iterator[tuple[int, Sequence[str]]]:
-        for number, row in grid.rows:
+        for numbered in grid.rows:
+            number, row = numbered
             whole = separator.join(row)
-            if "\n" in whole or "\r" in whole or (separator == "\t" and len(row) < width):
+            if "\n" in whole or "\r" in whole or (len(row) < width and separator == "\t"):
                 lines = [line.split(separator) for line in re.split("[\r\n]+", whole) if line.strip()]
                 if lines and all(width <= len(line) <= len(grid.header) for line in lines):
                     suspects[number] = lines
-            yield number, row
+            yield numbered
 
-    frame = _gather(replace(grid, rows=watched()).cells(names), names, most)
+    frame = _strings(replace(grid, rows=watched()), names, most)
     if suspects:
         others = frame.drop(list(suspects), errors="ignore")
-        known = {
-            place: set(others[name]) - {""} for name, place in zip(names, _places(grid.header, names), strict=True)
-        }
+        known = {at: set(others[name].unique()) - {""} for name, at in zip(names, grid.places(names), strict=True)}
         for number, lines in suspects.items():
             familiar = all(any(line[place] in values for place, values in known.items()) for line in lines)
             if separator == "\t" or (familiar and len(lines) > 1):
                 raise csv.Error(f"a stray quote in row {number}, which makes one row of {len(lines)}")
     return frame
-
-
-def _sheets(path: Path) -> dict[str, Rows]:
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_path(path)
-    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
-    return {f"sheet {name!r}": sheet.iter_rows() for name, sheet in sheets.items() if sheet.height}
-
-
-def _json_lines(path: Path, names: Sequence[str], encoding: str) -> Iterator[tuple[int, list[Any]]]:
-    wanted = list(map(heading, names))
-    keys: dict[str, str] = {}  # each key met so far → its heading
-    with path.open(encoding=encoding) as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = json.loads(line.strip() or "{}")
-                keys.update({key: heading(key) for key in record.keys() - keys.keys()})
-            except (json.JSONDecodeError, AttributeError) as error:
-                raise UserError(f"line {number} is not one JSON object") from error
-            cells = {keys[key]: cell for key, cell in record.items() if cell is not None}
-            # Whole numbers become text, so that a long id beside a missing one keeps its digits.
-            if record:
-                yield number, [str(cell) if isinstance(cell := cells.get(name, ""), int) else cell for name in wanted]
-    _places(list({spelled: key for key, spelled in keys.items()}.values()), names)
-
-
-def _parquet(path: Path, names: Sequence[str], most: int) -> pd.DataFrame:
-    from pyarrow.parquet import ParquetFile
-
-    with ParquetFile(path) as file:
-        _check_size(file.metadata.num_rows, most)
-        own = [file.schema_arrow.names[i] for i in _places(file.schema_arrow.names, names)]
-        frame = file.read(own).to_pandas(integer_object_nulls=True, ignore_metadata=True)[own]
-    return frame.set_axis(list(names), axis=1).set_axis(frame.index + 1)

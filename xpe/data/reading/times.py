@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from xpe.data.reading.values import plain, refuse, settle
+from xpe.data.reading.values import numbers, plain, refuse, settle
 from xpe.errors import UserError
 
 PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
 DATE_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?(Z|UTC|GMT)? ?(?:([+-])(\d\d):?(\d\d)?)?"
+DAY_AND_CLOCK = r"(\d{1,5})(?: DAYS?,?)? (\d\d?:\d\d[\d:.]*)"
+NUMBER = "number"
 # Counts from a known start: the range in which a number is taken for one, its start, and its unit in seconds.
 COUNTS: dict[str, list[tuple[tuple[float, float], float, float]]] = {
     "spreadsheet": [((2e4, 8e4), -25569 * 86400, 86400)],
@@ -23,12 +25,23 @@ DIGIT_CLOCKS = ("%H", "%H%M", "%H%M%S")
 LIKELY_YEARS = (1950, 2035)  # of a date that is guessed from bare digits
 
 
-def times(column: pd.Series, order: str | None = None, time_format: str | None = None) -> pd.Series:
-    """Dates and times, in UTC where they name a zone. Missing ones are NaT."""
+def times(
+    column: pd.Series, order: str | None = None, time_format: str | None = None, decimal: str | None = None
+) -> pd.Series:
+    """Dates and times, in UTC where they name a zone. Missing ones are NaT.
+
+    Times from an unnamed start are durations if they have days and a clock, and else plain numbers.
+    """
+    if column.dtype.kind == "m":
+        return column.astype("timedelta64[us]")
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[us]")
     text = plain(column)
     text, written = text[text != ""], column[text != ""]
+    if len(text) and time_format in (None, NUMBER) and text.str.fullmatch(DAY_AND_CLOCK).all():
+        return _days_and_clocks(text, written, time_format).reindex(column.index)
+    if time_format == NUMBER:
+        return numbers(column, decimal)
     if time_format:
         read = _formatted(text, time_format)
         if read.isna().any():
@@ -44,14 +57,24 @@ def times(column: pd.Series, order: str | None = None, time_format: str | None =
 
 
 def check_time_format(time_format: str) -> None:
-    if time_format not in COUNTS and "%" not in time_format:
-        raise UserError(f'time_format must be a pattern such as "%Y%m%d%H%M", or one of {", ".join(COUNTS)}')
+    if time_format not in (NUMBER, *COUNTS) and "%" not in time_format:
+        raise UserError(f'time_format must be a pattern such as "%Y%m%d%H%M", or one of {", ".join([NUMBER, *COUNTS])}')
+
+
+def _days_and_clocks(text: pd.Series, written: pd.Series, time_format: str | None) -> pd.Series:
+    days = text.str.replace(DAY_AND_CLOCK, r"\1", regex=True).astype("int64")
+    if not time_format and days.min() >= COUNTS["spreadsheet"][0][0][0]:
+        refuse(written, days > 0, f'may be a date; set time_format = "{NUMBER}" if it is a day\'s number and a clock')
+    read = pd.to_timedelta(days, "D") + clocks(text.str.replace(DAY_AND_CLOCK, r"\2", regex=True))
+    if read.isna().any():
+        refuse(written, read.isna(), "is not a day's number and a time of day")
+    return read.astype("timedelta64[us]")
 
 
 def _spelled(text: pd.Series, order: str | None) -> dict[str, pd.Series]:
     """Each reading of dates that have separators or month names, by the task file's line that would choose it."""
     dates = text.str.replace(r"[T ,]+\d\d?:\d\d.*", "", regex=True)
-    clocks = _clocks(text.str.replace(r"^.*?([T ,]+(\d\d?:\d\d.*))?$", r"\2", regex=True))
+    since_midnight = clocks(text.str.replace(r"^.*?([T ,]+(\d\d?:\d\d.*))?$", r"\2", regex=True))
     codes, distinct = dates.factorize()
     words = distinct.str.replace(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(\d)(ST|ND|RD|TH)", r"\2", regex=True)
     words = words.str.replace(r"[ ./,-]+", " ", regex=True).str.strip().to_series()
@@ -60,11 +83,11 @@ def _spelled(text: pd.Series, order: str | None) -> dict[str, pd.Series]:
         days = pd.Series(pd.NaT, words.index, "datetime64[us]")
         for form in (*PLAIN_DATES, *DATE_ORDERS[name]):
             days = days.fillna(pd.to_datetime(words, format=form, errors="coerce"))
-        readings[f'date_order = "{name}"'] = clocks + days.to_numpy()[codes]
+        readings[f'date_order = "{name}"'] = since_midnight + days.to_numpy()[codes]
     return readings
 
 
-def _clocks(text: pd.Series) -> pd.Series:
+def clocks(text: pd.Series) -> pd.Series:
     """Time since midnight UTC; NaT where it cannot be read."""
     codes, distinct = text.mask(text == "", "0:00").factorize()
     parts = distinct.str.extract(f"^{CLOCK}$")
@@ -93,7 +116,8 @@ def _digits(text: pd.Series, written: pd.Series, order: str | None) -> pd.Series
             if pattern not in readings and _all_fit(text[:100], pattern) and _all_fit(text, pattern):
                 readings[pattern] = _formatted(text, pattern)
     if not readings:
-        refuse(written, usual.isna(), "is not a date that can be told from its digits; set time_format")
+        advice = f'set time_format to its pattern, or time_format = "{NUMBER}" for steps or seconds'
+        refuse(written, usual.isna(), f"is not a date that can be told from its digits; {advice}")
     return settle(written, {f'time_format = "{name}"': read for name, read in readings.items()}, "a date")
 
 

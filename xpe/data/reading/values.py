@@ -16,13 +16,18 @@ from xpe.errors import UserError
 MISSING = ["", "-", "NA", "N/A", "#N/A", "NAN", "NAT", "NULL", "NONE"]  # in numbers and times; elsewhere they are text
 TRUTH = dict.fromkeys(("1", "TRUE", "YES"), "1") | dict.fromkeys(("0", "FALSE", "NO"), "0")
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪₫₴₦]|[A-Z]{3}"
+SIDE = r"^(CR|DR)\.? ?([^A-Z].*)$|^(.*[^A-Z])(CR|DR)\.?$"  # credit or debit, before an amount or after it
+# With a file for each split, a row's number is its file's place here times ROWS, plus its number in that file.
+FILES, ROWS = ("", "train", "dev", "test"), 10**9
 DECIMALS = {".": ",", ",": "."}  # decimal mark → the mark between thousands
 
 
 def refuse(column: pd.Series, wrong: Any, cause: str) -> NoReturn:
     """Name the first of the `wrong` cells."""
     row, cell = next(iter(column[wrong].items()))
-    raise UserError(f"column {column.name!r}, row {row}: {str(cell)[:60]!r} {cause}")
+    file, row = divmod(row, ROWS) if isinstance(row, int) else (0, row)
+    where = f"row {row} of the {FILES[file]} file" if file else f"row {row}"
+    raise UserError(f"column {column.name!r}, {where}: {str(cell)[:60]!r} {cause}")
 
 
 def texts(column: pd.Series) -> pd.Series:
@@ -31,7 +36,11 @@ def texts(column: pd.Series) -> pd.Series:
 
 def categories(column: pd.Series) -> pd.Series:
     """Letter case, stray spaces and a whole number's ".0" do not tell two values apart."""
-    return _each(column, lambda text: re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(normalize("NFKC", text).split())).upper())
+    return _each(column, lambda text: _tidy(text).upper())
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(normalize("NFKC", text).split()))
 
 
 def labels(column: pd.Series) -> pd.Series:
@@ -41,19 +50,25 @@ def labels(column: pd.Series) -> pd.Series:
     return keys.map(TRUTH).fillna("") if {TRUTH.get(key) for key in found} == {"0", "1"} else keys
 
 
-def ids(column: pd.Series) -> pd.Series:
+def ids(column: pd.Series, match_case: bool | None = None) -> pd.Series:
     keys = categories(column)
     if (rounded := keys.str.fullmatch(r"\d[.,]\d+E\+\d+")).any():
         refuse(column, rounded, "is an id that has lost digits as a number; export the ids as text")
+    if match_case is not None:
+        return _each(column, _tidy) if match_case else keys
     written = texts(column).drop_duplicates()
     written = written[written.str.contains("[A-Za-z]")]
     if (twins := written.str.upper().duplicated()).any():
-        refuse(written, twins, "differs from another id only in letter case; spell them alike, or further apart")
+        refuse(
+            written,
+            twins,
+            "differs from another id only in letter case; set match_case = false if they are one, or true",
+        )
     return keys
 
 
 def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
-    """Amounts, with or without a currency, thousands marks, brackets or a trailing minus. Missing ones are NaN."""
+    """Amounts, with or without a currency, thousands marks, brackets, CR or a trailing minus. Missing ones are NaN."""
     typed = (
         column.map(lambda cell: not isinstance(cell, str)) if column.dtype == object else column.dtype.kind in "biuf"
     )
@@ -61,7 +76,8 @@ def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
     result = pd.to_numeric(column[typed], errors="coerce").astype(float).reindex(column.index)
     if (wrong := typed & column.notna() & ~np.isfinite(result)).any():
         refuse(column, wrong, "is not a finite number")
-    text = plain(column[~typed]).str.replace("[ '\u2019]", "", regex=True)
+    text, signs = _sides(plain(column[~typed]))
+    text = text.str.replace("[ '\u2019]", "", regex=True)
     text, written = text[text != ""], column.loc[text.index[text != ""]]
     bare = text.str.replace(CURRENCY, "", regex=True)
     if len(marks := text[bare != text].str.extract(f"({CURRENCY})")[0].drop_duplicates()) > 1:
@@ -76,7 +92,18 @@ def numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
         digits = bare.where(fits & bare.str.contains(r"^\D*\d") & ~bare.str.contains(r"^\D*E")).str.replace(mark, "")
         read = digits.str.replace(point, ".").astype(float)
         readings[f'decimal = "{point}"'] = read.where(np.isfinite(read))
-    return result.fillna(settle(written, readings, "a number"))
+    read = settle(written, readings, "a number")
+    if (twice := (read < 0) & (signs.reindex(read.index) != 0)).any():
+        refuse(written, twice, "has both a sign and CR or DR")
+    return result.fillna(read.mask(signs.reindex(read.index) < 0, -read))
+
+
+def _sides(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Amounts without their CR or DR, and −1, 1 or 0 for each. CR is negative; if only DR is marked, that is."""
+    side = text[text.str.contains("CR|DR")].str.extract(SIDE).dropna(how="all")
+    marks = side[0].fillna(side[3])
+    signs = (marks == ("CR" if (marks == "CR").any() else "DR")).map({True: -1, False: 1})
+    return text.mask(text.index.isin(side.index), side[1].fillna(side[2])), signs.reindex(text.index, fill_value=0)
 
 
 def _each(column: pd.Series, clean: Callable[[str], str]) -> pd.Series:

@@ -1,9 +1,12 @@
 """Train, dev and test for a user's table, and the checks that there is something to learn and to score."""
 
+import numpy as np
 import pandas as pd
 
-from xpe.data.order import SPLITS, assign_splits
+from xpe.data.fitted import entity_starts
+from xpe.data.order import SPLITS, assign_splits, ranks
 from xpe.data.reading import values
+from xpe.data.reading.distinct import by_distinct, codes_in
 from xpe.errors import UserError
 
 MOST_CLASSES = 256
@@ -11,59 +14,92 @@ NAMES = {name.upper(): name for name in SPLITS} | {"TRAINING": "train", "TESTING
 NAMES |= dict.fromkeys(("VALIDATION", "VALID", "VAL", "DEVELOPMENT"), "dev")
 
 
-def split_texts(frame: pd.DataFrame, sources: list[str], headers: dict[str, str]) -> pd.DataFrame:
-    """If the file puts a unit's rows in several splits, only the latest split keeps them."""
+def named(splits: pd.Series, title: str) -> pd.Series:
+    """A column of splits, in our words."""
+
+    def name(written: pd.Series) -> pd.Series:
+        if (unknown := ~written.isin(NAMES)).any():
+            values.refuse(written, unknown, "is not train, dev or test")
+        return written.map(NAMES)
+
+    return by_distinct(splits.rename(title), name)
+
+
+def split_texts(frame: pd.DataFrame, sources: list[str], titles: dict[str, str]) -> tuple[pd.DataFrame, dict[str, int]]:
+    """With a count of the rows left out. Of several splits that have a unit's rows, only the latest keeps them."""
     frame = frame.sort_values(["text", "language", "label"])
-    trained = frame["language"].isin(sources)
-    frame["split"] = _assign(frame, frame["unit"], frame["label"] + "\0" + frame["language"], trained, headers)
-    rank = frame["split"].map(SPLITS.index)
-    frame = frame[rank == rank.groupby(frame["unit"]).transform("max")]
-    used = frame[frame["language"].isin(sources) | (frame["split"] == "test")]
-    _check(used, "unit", "label", "distinct texts", headers)
-    return frame[["split", "language", "unit", "label", "text"]]
+    trained = frame["language"].isin(sources).to_numpy()
+    drawn = _drawn(frame["unit"], frame["label"] + "\0" + frame["language"])
+    rank = _completed(ranks(frame["split"]), drawn, trained) if "split" in frame else drawn
+    frame["split"] = pd.Series(np.array(SPLITS)[rank], frame.index, "str")
+    latest = frame[rank == pd.Series(rank, frame.index).groupby(frame["unit"]).transform("max")]
+    of_sources = latest["language"].isin(sources)
+    learnt = latest.loc[of_sources & (latest["split"] == "train"), "label"]
+    kept = latest[of_sources | latest["label"].isin(learnt)]
+    _check(kept[kept["language"].isin(sources) | (kept["split"] == "test")], "unit", "label", "distinct texts", titles)
+    left_out = {
+        "whose text or its translation is also in a later split": len(frame) - len(latest),
+        "of a class that the source languages' training rows lack": len(latest) - len(kept),
+    }
+    return kept[["split", "language", "unit", "label", "text"]], left_out
 
 
-def split_events(frame: pd.DataFrame, target: str, headers: dict[str, str]) -> pd.DataFrame:
-    """By entity. With a label, by each entity's rarest class too, so that every split gets its share of positives."""
-    labelled = target == "label"
-    strata = frame["label"] if labelled else pd.Series("", frame.index)
-    frame = frame.assign(split=_assign(frame, frame["entity"], strata, pd.Series(True, frame.index), headers))
-    if (torn := frame["split"] != frame.groupby("entity")["split"].transform("first")).any():
-        cause = "is in two splits; an entity must keep to one, as it does if you leave out split"
-        values.refuse(frame["entity"].rename(headers["entity"]), torn, cause)
-    scored = frame if labelled else frame[frame["entity"].duplicated()]
-    _check(scored, "entity", target, "entities" if labelled else "entities with two or more events", headers)
-    binary = labelled and frame["label"].nunique() == 2
-    if binary and frame.loc[frame["split"] == "test", "label"].nunique() < 2:
-        raise UserError(f"too few entities have the rarer class of {headers['label']!r}: the test split has none")
+def split_events(frame: pd.DataFrame, target: str, by_time: bool, titles: dict[str, str]) -> pd.DataFrame:
+    """By entity and, with a label, by each one's rarest class, so that every split gets its positives. Or by time."""
+    labelled, times = target == "label", frame["time"].to_numpy()
+    later = np.ones(len(frame), bool)
+    later[entity_starts(frame)] = False
+    given = ranks(frame["split"]) if "split" in frame else np.zeros(len(frame), np.int8)
+    steps = np.diff(given, prepend=0) * later
+    if (steps < 0).any():
+        cause = "has an event after one of a later split; a split may divide an entity only in time order"
+        values.refuse(frame["entity"].rename(titles["entity"]), steps < 0, cause)
+    if by_time or steps.any():
+        rank = _carved(given, times)
+    else:
+        drawn = _drawn(frame["entity"], frame["label"] if labelled else pd.Series(0, frame.index, np.int8))
+        rank = _completed(given, drawn, np.ones(len(frame), bool))
+    frame = frame.assign(split=pd.Categorical.from_codes(rank, SPLITS))
+    scored = frame[["split", "entity", target]] if labelled else frame.loc[later, ["split", "entity", target]]
+    _check(scored, "entity", target, "entities" if labelled else "entities with two or more events", titles)
+    if labelled and frame["label"].nunique() == 2 and frame["label"][rank == 2].nunique() < 2:
+        raise UserError(f"too few entities have the rarer class of {titles['label']!r}: the test split has none")
     return frame
 
 
-def _assign(
-    frame: pd.DataFrame, units: pd.Series, strata: pd.Series, trained: pd.Series, headers: dict[str, str]
-) -> pd.Series:
-    """The file's own splits if it has any, with a missing dev or test split drawn from the training rows."""
-    sizes = strata.map(strata.value_counts())
-    rarest = pd.DataFrame({"unit": units, "size": sizes, "stratum": strata}).drop_duplicates()
-    rarest = rarest.sort_values(["size", "stratum"]).drop_duplicates("unit")
+def _drawn(units: pd.Series, strata: pd.Series) -> np.ndarray:
+    """Each row's split as a rank, drawn for its unit among those with the same rarest stratum."""
+    pairs = pd.DataFrame({"unit": units, "stratum": strata}, copy=False).groupby(["unit", "stratum"], observed=True)
+    counts = pairs.size().rename("rows").reset_index().astype({"unit": "str", "stratum": "str"})
+    counts["size"] = counts.groupby("stratum")["rows"].transform("sum")
     drawn: dict[str, str] = {}
-    for _, members in rarest.groupby("stratum")["unit"]:
+    for _, members in counts.sort_values(["size", "stratum"]).drop_duplicates("unit").groupby("stratum")["unit"]:
         drawn |= assign_splits(members.tolist())
-    own = units.map(drawn)
-    if "split" not in frame:
-        return own
-    given = frame["split"].map(NAMES)
-    if given.isna().any():
-        values.refuse(frame["split"].rename(headers["split"]), given.isna(), "is not train, dev or test")
-    for split, present in {"dev": given[trained], "test": given}.items():
-        if not (present == split).any():
-            given = given.mask((given == "train") & (own == split), split)
-    return given
+    return ranks(pd.Series(list(drawn.values())))[codes_in(list(drawn), units)]
 
 
-def _check(frame: pd.DataFrame, unit: str, target: str, units: str, headers: dict[str, str]) -> None:
-    counts = frame.groupby("split")[unit].nunique().reindex(SPLITS, fill_value=0)
-    column, learnt = frame[target].rename(headers[target]), frame.loc[frame["split"] == "train", target].unique()
+def _completed(given: np.ndarray, drawn: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """The file's own splits, with a missing dev or test split drawn from the training rows."""
+    missing = [rank for rank, present in {1: given[trained], 2: given}.items() if not (present == rank).any()]
+    return np.where((given == 0) & np.isin(drawn, missing), drawn, given)
+
+
+def _carved(given: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Likewise, from the latest training rows: a fifth for test, then an eighth for dev. No cut divides one time."""
+    rank = given.copy()
+    for split, share in {2: 1 / 5, 1: 1 / 8}.items():
+        if not (rank == split).any() and (rank == 0).any():
+            pool = rank < split  # with the file's dev rows, which test must follow too
+            distinct, counts = np.unique(times[pool], return_counts=True)
+            from_here_on = counts[::-1].cumsum()[::-1] / counts.sum()
+            cut = distinct[np.abs(from_here_on - share).argmin()]
+            rank[pool & (times >= cut)] = split
+    return rank
+
+
+def _check(frame: pd.DataFrame, unit: str, target: str, units: str, titles: dict[str, str]) -> None:
+    counts = pd.Series({split: frame[unit][frame["split"] == split].nunique() for split in SPLITS})
+    column, learnt = frame[target].rename(titles[target]), frame.loc[frame["split"] == "train", target].unique()
     if column.nunique() == 1:
         raise UserError(f"column {column.name!r} has a single class, {column.iloc[0]!r}")
     if target == "label" and column.nunique() > MOST_CLASSES:

@@ -1,168 +1,121 @@
-"""A user's own task: a TOML file that names a table and its columns. docs/own-data.md describes its keys."""
+"""A user's own task: from its task file to its table."""
 
-import tomllib
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
 
 import pandas as pd
 
-from xpe.data.cache import data_dir
-from xpe.data.order import in_order
+from xpe.data.cache import cached, data_dir
+from xpe.data.order import SPLITS, in_order
 from xpe.data.reading import values
-from xpe.data.reading.cells import heading, other_columns
+from xpe.data.reading.distinct import as_categories
+from xpe.data.reading.headers import heading
 from xpe.data.reading.layout import Layout
-from xpe.data.reading.times import DATE_ORDERS, check_time_format
-from xpe.data.tables import Events, Texts
+from xpe.data.tables import Events, Origin, Texts, content_hash
 from xpe.data.user import translations
-from xpe.data.user.splits import split_events, split_texts
+from xpe.data.user.keys import ROLES, TaskFile, read
+from xpe.data.user.splits import named, split_events, split_texts
 from xpe.errors import UserError, check_choice, explained
 from xpe.files import replacing
 from xpe.settings import digest
 
-KEYS = {  # those that a kind needs, and those that it may have
-    "text": (("text", "label"), ("language", "sources", "id")),
-    "transactions": (
-        ("entity", "time"),
-        ("categorical", "numeric", "next", "label", "decimal", "date_order", "time_format"),
-    ),
-}
-ROLES = ("entity", "time", "text", "language", "label", "split")  # a row without one of these is left out
-SHARED_KEYS = ("kind", "path", "hub", "subset", "split", "encoding")
-
-
-@dataclass(frozen=True)
-class TaskFile:
-    kind: str
-    path: str | None = None
-    hub: str | None = None
-    subset: str | None = None
-    encoding: str = "utf-8-sig"
-    split: str | None = None
-    label: str | None = None
-    text: str | None = None
-    language: str | None = None
-    sources: list[str] = field(default_factory=list)
-    id: str | Literal[False] | None = None
-    entity: str | None = None
-    time: str | None = None
-    categorical: list[str] = field(default_factory=list)
-    numeric: list[str] = field(default_factory=list)
-    next: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    time_format: str | None = None
-
-    def __post_init__(self) -> None:
-        if bool(self.path) == bool(self.hub) or (self.subset and not self.hub):
-            raise UserError("it needs either path, or hub with an optional subset")
-        if self.kind == "transactions" and bool(self.next) == bool(self.label):
-            raise UserError("it needs either next or label")
-        if self.sources and not self.language:
-            raise UserError("sources needs a language column")
-        check_choice("decimal", self.decimal or ".", values.DECIMALS)
-        check_choice("date_order", self.date_order or "dmy", DATE_ORDERS)
-        if self.time_format:
-            check_time_format(self.time_format)
-        inputs = filter(None, [self.text, self.entity, self.time, *self.categorical, *self.numeric])
-        if self.label and heading(self.label) in map(heading, inputs):
-            raise UserError(f"the label {self.label!r} is also an input, which would give the answer away")
-
-    @property
-    def coded(self) -> dict[str, str]:
-        """The categorical fields' columns in the frame, with their headers. The field to predict is one of them."""
-        extra = [self.next] if self.next and heading(self.next) not in map(heading, self.categorical) else []
-        return {f"categorical {heading(name)}": name for name in [*self.categorical, *extra]}
-
-    @property
-    def layout(self) -> Layout:
-        numeric = {f"numeric {heading(name)}": name for name in self.numeric}
-        headers = {role: name for role in (*ROLES, "id") if (name := getattr(self, role))} | self.coded | numeric
-        return Layout(headers, list(numeric), self.decimal, self.date_order, self.encoding, self.time_format)
-
-
-def read(path: Path) -> TaskFile:
-    with explained(f"cannot use the task file {path}"):
-        return _parse(tomllib.loads(path.read_text("utf-8-sig")))
+CACHE_ABOVE = 10**7  # bytes; a smaller file of transactions is read again in a second or two
+Source = Path | dict[str, Path]
 
 
 def load(path: Path) -> Texts | Events:
     task = read(path)
-    file = path.parent / Path(task.path).expanduser() if task.path else _download(task)
-    cells = task.layout.cells(file)
-    frame = task.layout.clean(cells, task.hub or file)
-    return _texts(task, frame, cells, file) if task.kind == "text" else _events(task, frame, cells, file)
+    source: Source
+    if isinstance(task.path, dict):
+        source = {split: path.parent / Path(file).expanduser() for split, file in task.path.items()}
+    else:
+        source = path.parent / Path(task.path).expanduser() if task.path else _download(task)
+    return _texts(task, source) if task.kind == "text" else _events(task, source, path)
 
 
-def _events(task: TaskFile, frame: pd.DataFrame, cells: pd.DataFrame, file: Path) -> Events:
-    layout, following = task.layout, f"categorical {heading(task.next)}" if task.next else None
-    target = following or "label"
-    with explained(f"cannot use {task.hub or file}"):
-        frame, left_out = _complete_rows(frame, layout)
-        frame = split_events(in_order(frame), target, layout.headers).reset_index(drop=True)
-    coded, numeric, spellings = tuple(task.coded), tuple(layout.numeric), layout.spellings(target, cells)
-    return Events(frame, coded, numeric, following, layout=layout, spellings=spellings, left_out=left_out)
+def _files(source: Source) -> list[Path]:
+    return [source] if isinstance(source, Path) else list(source.values())
 
 
-def _texts(task: TaskFile, frame: pd.DataFrame, cells: pd.DataFrame, file: Path) -> Texts:
+def _origin(task: TaskFile, source: Source) -> str:
+    return task.hub or " and ".join(map(str, _files(source)))
+
+
+def _clean(task: TaskFile, source: Source, spelt: list[str]) -> tuple[pd.DataFrame, dict[str, dict[str, str]]]:
+    """Every row's clean values, and how the files write those of the columns `spelt`."""
     layout = task.layout
-    frame["unit"] = _units(task, frame, file)
-    with explained(f"cannot use {task.hub or file}"):
+    cells = layout.cells(source)
+    frame = layout.clean(cells, _origin(task, source))
+    if not isinstance(source, Path):
+        splits = pd.Categorical.from_codes(frame.index // values.ROWS - 1, [split.upper() for split in SPLITS])
+        frame["split"] = splits.astype("str") if task.kind == "text" else splits
+    return frame, {name: layout.spellings(name, cells) for name in spelt if name in layout.headers}
+
+
+def _events(task: TaskFile, source: Source, path: Path) -> Events:
+    following = f"categorical {heading(task.next)}" if task.next else None
+    target, layout, files = following or "label", task.layout, _files(source)
+
+    def prepare() -> pd.DataFrame:
+        frame, spellings = _clean(task, source, [target])
+        with explained(f"cannot use {_origin(task, source)}"):
+            frame, left_out = _complete_rows(frame, layout)
+            frame = in_order(frame)
+            frame = split_events(frame, target, task.split_by == "time", layout.titles).reset_index(drop=True)
+        frame.attrs = {"spellings": spellings[target], "left_out": left_out, "content": content_hash(frame)}
+        return frame
+
+    if all(file.is_file() for file in files) and sum(file.stat().st_size for file in files) > CACHE_ABOVE:
+        changed = [str(file.stat().st_ctime_ns) for file in files]  # which no copy can set back
+        frame = cached(f"own-{digest(str(path.resolve()))}", files, prepare, repr(asdict(task)), changed)
+    else:
+        frame = prepare()
+    about, frame.attrs = frame.attrs, {}
+    for name in frame.select_dtypes("category"):
+        frame[name] = as_categories(frame[name])
+    return Events(frame, tuple(task.coded), tuple(layout.numeric), following, layout=layout, **about)
+
+
+def _texts(task: TaskFile, source: Source) -> Texts:
+    layout = task.layout
+    frame, spellings = _clean(task, source, ["label", "language"])
+    frame["unit"] = _units(task, frame, source)
+    with explained(f"cannot use {_origin(task, source)}"):
         frame, left_out = _complete_rows(frame, layout)
-        frame["language"] = frame["language"].map(layout.spellings("language", cells)) if task.language else "all"
+        frame["language"] = frame["language"].map(spellings["language"]) if task.language else "all"
         sources = _sources(task.sources, sorted(frame["language"].unique()))
-        kept = split_texts(frame, sources, layout.headers).reset_index(drop=True)
-    left_out["whose text or its translation is also in a later split"] = len(frame) - len(kept)
-    unseen = sorted(set(kept.loc[kept["split"] == "test", "language"]) - set(sources))
-    spellings = layout.spellings("label", cells)
-    return Texts(kept, {"source": sources}, {"unseen": unseen}, layout=layout, spellings=spellings, left_out=left_out)
+        kept, more = split_texts(frame, sources, layout.titles)
+    targets = {"unseen": sorted(set(kept.loc[kept["split"] == "test", "language"]) - set(sources))}
+    about = Origin(layout=layout, spellings=spellings["label"], left_out=left_out | more)
+    return Texts(kept.reset_index(drop=True), {"source": sources}, targets, **vars(about))
 
 
 def _complete_rows(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, dict[str, int]]:
-    """The rows that have a value for each role, and how many lacked each."""
+    """The rows that have a value for each role, with their splits in our words, and how many lacked each."""
     left_out = {}
-    for name, header in layout.headers.items():
+    for name, title in layout.titles.items():
         missing = frame[name].isna() | (frame[name] == "")
         if missing.all():
-            raise UserError(f"column {header!r} is empty")
+            raise UserError(f"column {title!r} is empty")
         if name in ROLES:
-            left_out[f"without {header}"] = int(missing.sum())
-            frame = frame[~missing]
+            left_out[f"without {title}"] = int(missing.sum())
+            frame = frame[~missing] if missing.any() else frame
+    if "split" in frame:
+        frame = frame.assign(split=named(frame["split"], layout.titles.get("split", "")))
     return frame, left_out
 
 
-def _units(task: TaskFile, frame: pd.DataFrame, file: Path) -> pd.Series:
-    undeclared = (
-        task.id is None and "language" in frame and frame.loc[frame["language"] != "", "language"].nunique() > 1
-    )
-    if undeclared and (names := other_columns(file, list(task.layout.headers.values()), task.encoding)):
-        # The task's own columns come too, so that the same header and rows are found.
-        others = replace(task.layout, headers=task.layout.headers | {f"other {name}": name for name in names})
-        cells = others.cells(file)
-        with explained(f"cannot use {task.hub or file}"):
-            translations.refuse_unnamed_id(frame, cells[names])
+def _units(task: TaskFile, frame: pd.DataFrame, source: Source) -> pd.Series:
+    layout = task.layout
+    several = "language" in frame and frame.loc[frame["language"] != "", "language"].nunique() > 1
+    if undeclared := several and task.id is None:
+        each = [layout.reader(file).other_columns(layout.names) for file in _files(source)]
+        if names := [name for name in each[0] if all(name in others for others in each)]:
+            # The task's own columns come too, so that the same header and rows are found.
+            cells = replace(layout, headers=layout.headers | {f"other {name}": name for name in names}).cells(source)
+            with explained(f"cannot use {_origin(task, source)}"):
+                translations.refuse_unnamed_id(frame, cells[names])
     return translations.units(frame, by_position=undeclared)
-
-
-def _parse(written: dict[str, Any]) -> TaskFile:
-    settings = {key.lower(): value for key, value in written.items()}
-    lists = [each.name for each in fields(TaskFile) if each.default_factory is list]
-    for key, value in settings.items():
-        check_choice("a key", key, [each.name for each in fields(TaskFile)])
-        if key == "id" and value is False:
-            continue
-        items = value if key in lists and isinstance(value, list) else [value]
-        if not all(isinstance(item, str) and item.strip() for item in items):
-            raise UserError(f"{key} must be {'a list of names' if key in lists else 'a name'} in quotes, not {value!r}")
-        settings[key] = [item.strip() for item in items] if key in lists else value.strip()
-    kind = settings["kind"] = settings.get("kind", "").lower()
-    check_choice("kind", kind, KEYS)
-    needed, optional = KEYS[kind]
-    if foreign := sorted(settings.keys() - {*needed, *optional, *SHARED_KEYS}):
-        raise UserError(f"{foreign[0]} is not a key of a {kind} task")
-    if absent := [key for key in needed if key not in settings]:
-        raise UserError(f"a {kind} task needs {absent[0]}")
-    return TaskFile(**settings)
 
 
 def _sources(asked: list[str], languages: list[str]) -> list[str]:
