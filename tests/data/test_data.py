@@ -153,7 +153,7 @@ def test_a_position_is_labelled_with_its_cards_next_category():
 def test_windows_score_each_position_once_and_never_cross_sequences(seed):
     rng = np.random.default_rng(seed)
     sizes, length = rng.integers(1, 90, size=40), int(rng.integers(2, 40))
-    sequences, owner = np.stack([sizes.cumsum() - sizes, sizes], axis=1), np.repeat(np.arange(40), sizes)
+    sequences, owner = np.stack([sizes.cumsum() - sizes, sizes, 0 * sizes], axis=1), np.repeat(np.arange(40), sizes)
     recipe = Recipe(steps=50, batch=7, length=length, evaluations=1, context=int(rng.integers(length)))
     scoring, (training, _) = scoring_windows(sequences, recipe), training_windows(sequences, recipe, seed)
     assert sorted(i for start, n, context in scoring for i in range(start + context, start + n)) == list(
@@ -167,7 +167,7 @@ def test_windows_score_each_position_once_and_never_cross_sequences(seed):
 def test_an_epoch_of_texts_holds_every_row_in_batches_of_like_length():
     sizes = np.random.default_rng(0).integers(5, 100, size=3203)
     recipe = Recipe(steps=300, batch=32, length=164, evaluations=1)
-    windows, epoch = training_windows(np.stack([sizes.cumsum() - sizes, sizes], axis=1), recipe, 0)
+    windows, epoch = training_windows(np.stack([sizes.cumsum() - sizes, sizes, 0 * sizes], axis=1), recipe, 0)
     assert (epoch, len(np.unique(windows[:epoch, :, 0]))) == (101, 3203)
     assert windows[:, :, 1].mean() / windows[:, :, 1].max(axis=1).mean() > 0.95
 

@@ -11,8 +11,8 @@ from samples import EXAMPLES, example, load, task_file
 from xpe.data import tasks
 from xpe.data.encode import encode_events
 from xpe.data.fitted import fit_events
-from xpe.data.reading import cells as reading
-from xpe.data.reading import layout, values
+from xpe.data.reading import layout, opening, values
+from xpe.data.reading.cells import Reader
 from xpe.data.reading.times import times
 from xpe.errors import UserError
 from xpe.training.trees import tree_features
@@ -179,12 +179,12 @@ def test_ids_and_codes_stay_text(tmp_path, suffix):
     frame, path = pd.DataFrame({"id": written, "n": 1}), tmp_path / f"t.{suffix}"
     writers = {"csv": frame.to_csv, "parquet": frame.to_parquet, "xlsx": frame.to_excel}
     writers.get(suffix, lambda path: frame.to_json(path, orient="records", lines=True))(path)
-    assert values.ids(reading.read_columns(path, ["id"], "utf-8", 99)["id"]).tolist() == [x.upper() for x in written]
+    assert values.ids(Reader(path, "utf-8").read(["id"], 99)["id"]).tolist() == [x.upper() for x in written]
 
 
 def test_a_tsv_may_hold_bare_quotes(tmp_path):
     (path := tmp_path / "t.tsv").write_text('a\tb\n"No," she said\tx\n"open\ty\nshut\tz\n')
-    assert reading.read_columns(path, ["a", "b"], "utf-8", 9)["a"].tolist() == ['"No," she said', '"open', "shut"]
+    assert Reader(path, "utf-8").read(["a", "b"], 9)["a"].tolist() == ['"No," she said', '"open', "shut"]
 
 
 @pytest.mark.parametrize("separator", "\t,;")
@@ -194,13 +194,13 @@ def test_two_stray_quotes_swallow_no_rows(tmp_path, separator, order):
     frame.loc[2, "text"], frame.loc[8, "text"] = '"quoted at first', 'a screen of 12"'
     (path := tmp_path / "t.txt").write_text(text(frame, sep=separator, quoting=csv.QUOTE_NONE, quotechar="'"))
     if separator == "\t":
-        assert reading.read_columns(path, order, "utf-8", 99).to_numpy().tolist() == frame.to_numpy().tolist()
+        assert Reader(path, "utf-8").read(order, 99).to_numpy().tolist() == frame.to_numpy().tolist()
     else:
         with pytest.raises(UserError, match="stray quote in row 4, which makes one row of 7"):
-            reading.read_columns(path, order, "utf-8", 99)
+            Reader(path, "utf-8").read(order, 99)
     frame.loc[3, "text"], frame.loc[4, "text"] = "Hello,\nthanks", "Hello\nthanks, bye"
     path.write_text(text(frame, sep=separator))
-    assert reading.read_columns(path, order, "utf-8", 99).to_numpy().tolist() == frame.to_numpy().tolist()
+    assert Reader(path, "utf-8").read(order, 99).to_numpy().tolist() == frame.to_numpy().tolist()
 
 
 def test_rows_left_out_are_counted_and_a_missing_amount_is_kept(tmp_path):
@@ -296,7 +296,7 @@ def only_in_test(frame):
         ("fraud", {}, lambda f: f.assign(date="01/02/2024"), "cards.csv: column 'date', row 2: '01/02/2024' is ambig"),
         ("fraud", {}, lambda f: f.assign(card="4.11111E+15"), "has lost digits"),
         ("fraud", {}, lambda f: f.assign(card=np.where(f.index % 2, "aB", "Ab")), "only in letter case"),
-        ("fraud", {"split": "s"}, lambda f: f.assign(s=np.where(f.index < 4000, "train", "test")), "in two splits"),
+        ("fraud", {"split": "s"}, lambda f: f.assign(s=np.where(f.index % 9, "train", "test")), "only in time order"),
     ],
 )
 def test_a_mistake_gives_one_line_before_any_model_loads(xpe, tmp_path, monkeypatch, name, changes, edit, cause):
@@ -320,15 +320,15 @@ def test_a_mistake_gives_one_line_before_any_model_loads(xpe, tmp_path, monkeypa
 def test_a_broken_csv_is_refused_not_misread(tmp_path, content, cause):
     (path := tmp_path / "t.csv").write_text(content)
     with pytest.raises(UserError, match=cause):
-        reading.read_columns(path, ["a", "b"], "utf-8", 9)
+        Reader(path, "utf-8").read(["a", "b"], 9)
 
 
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     keys, frame = example("fraud")
     frame.to_parquet(tmp_path / "t.parquet")
     with (tmp_path / "huge.csv").open("w") as file:
-        file.truncate(reading.MOST_BYTES + 1)
+        file.truncate(opening.MOST_BYTES + 1)
     monkeypatch.setattr(layout, "MOST_EVENTS", 1000)
-    for path, cause in {keys["path"]: "1,000 rows", "t.parquet": "1,000 rows", "huge.csv": "1,000 MB"}.items():
+    for path, cause in {keys["path"]: "1,000 rows", "t.parquet": "1,000 rows", "huge.csv": "4,000 MB"}.items():
         with pytest.raises(UserError, match=f"over the limit of {cause}"):
             load(tmp_path, keys, frame, path=path)

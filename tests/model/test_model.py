@@ -118,7 +118,7 @@ def test_text_is_cut_to_fit_the_position_table_and_counted(make_run):
     used = frame[(frame["split"] == "test") | frame["language"].isin(data.groups["source"])]
     assert data.truncated == sum(len(ids) > 12 for ids in load_tokenizer(run.backbone)(used["text"].tolist()).input_ids)
     assert data.truncated > 0
-    start, length = data.sequences["test"].T
+    start, length, _ = data.sequences["test"].T
     assert length.max() == 12
     assert (data.codes[start + length - 1] == 2).all()  # still ends in </s>
     assert np.isfinite(cohort.passes.predict(cohort.learners[0], "test").log_p).all()
@@ -135,7 +135,7 @@ def test_changing_an_event_changes_no_earlier_output(make_run, events, backbone,
 
     run = make_run(arm, backbone, "birmingham")
     data, t = data_for(run), 6
-    start = next(start for start, length in data.sequences["test"] if length >= 16)
+    start = next(start for start, length, _ in data.sequences["test"] if length >= 16)
     frame = events.frame.copy()
     other = "C0" if frame.loc[start + t + 1, "category"] != "C0" else "C1"
     frame.loc[start + t + 1, ["category", "merchant", "amount"]] = other, "new", -1e6
@@ -168,6 +168,8 @@ CHANGES = {
     "table_lr_scale": (BASELINE, 100),
     "sources": (BASELINE, "de"),
     "lr_scale": (BASELINE, 3),
+    "freeze_encoder": (BASELINE, True),
+    "recipe": (BASELINE, {"prompt": 5}),
 }
 
 
@@ -178,7 +180,7 @@ def test_each_field_of_an_arm_changes_the_computation_and_the_id(make_run, event
     from xpe.settings import Setting
 
     arm, value = CHANGES[name]
-    shared = make_run(backbone="llama", task="birmingham" if name == "scale" else "cldr")
+    shared = make_run(backbone="llama", task="birmingham" if name in ("scale", "freeze_encoder") else "cldr")
     study = Study("", Experiment("", {"": arm}), Setting(shared.task, shared.backbone, shared.recipe, (1e-3,)), 1)
     runs = [study.run(each, 0, 1e-3) for each in (arm, replace(arm, **{name: value}))]
     last = [[cohort.step(i, cohort.learners) for i in range(3)][-1][0, 0] for cohort in map(cohort_of, runs)]
