@@ -183,9 +183,9 @@ needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflat
 
 
 def typeset(folder, scratch):
-    """Compile a folder's tables on a conference's page. Returns LaTeX's complaints about those that do not fit."""
+    """Compile a folder's tables on a conference's two-column page. Returns LaTeX's complaints about those that do not fit."""
     inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.tex")))
-    page = r"\documentclass{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
+    page = r"\documentclass[twocolumn]{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
     (scratch / "paper.tex").write_text(rf"{page}\begin{{document}}{inputs}\end{{document}}")
     environment = os.environ | {"TEXINPUTS": f"{folder}:"}
     subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=scratch, env=environment, input=b"", check=True)

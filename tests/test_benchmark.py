@@ -39,6 +39,8 @@ def test_every_contender_trains_and_scores_the_rows_that_the_limit_counts(speed,
         before = [p.detach().clone() for p in contender.trained]
         contender.train(len(work.steps))
         assert not any(torch.equal(a, b) for a, b in zip(before, contender.trained, strict=True)), name
+        for p in contender.trained:
+            p.requires_grad_(False)  # the counter trips over a view of a parameter
         share = backbone_flop(contender.evaluate) / contender.runs / scoring_flop
         # Padding adds to the work. xpe leaves out some of the last layer's, which a text's readout never sees.
         least = 0.8 if testbed == "text" and "xpe" in name else 1

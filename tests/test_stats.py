@@ -86,13 +86,19 @@ def test_seeds_that_tie_by_chance_do_not_make_a_difference_certain():
     assert d.low < 0 < d.estimate < d.high
 
 
-def test_the_seeds_that_would_settle_a_difference_are_those_of_a_t_test():
-    by_seed = np.array([[3.0], [-1.0], [4.0], [0.5], [1.0]])
-    zeros, mean, sd = np.zeros_like(by_seed), by_seed.mean(), by_seed.std(ddof=1)
-    for family in (1, 4):
-        expected = next(n for n in range(5, 99) if 2 * stats.t.sf(mean / sd * n**0.5, n - 1) * family < 0.05)
-        assert seeds_to_settle(by_seed, zeros, None, 0.1, family) == expected
-    within_margin = next(n for n in range(5, 99) if stats.t.ppf(0.975, n - 1) * sd / n**0.5 <= 1)
-    assert seeds_to_settle(by_seed - mean, zeros, None, 1.0) == within_margin
-    noisy_units = by_seed + np.array([-40, 40, -30, 30])
-    assert seeds_to_settle(noisy_units, np.zeros_like(noisy_units), None, 1.0) == np.inf
+@pytest.mark.parametrize(("mean", "margin", "family"), [(1.5, 0.1, 1), (1.5, 0.1, 4), (0.0, 1.0, 1), (0.6, 1.0, 2)])
+def test_a_new_study_with_the_advised_seeds_gets_a_verdict_four_times_in_five(mean, margin, family):
+    by_seed = stats.zscore([[3.0], [-1.0], [4.0], [0.5], [1.0]], ddof=1) * 2 + mean
+    advised = int(seeds_to_settle(by_seed, np.zeros_like(by_seed), None, margin, family))
+
+    def power(seeds):
+        test = stats.ttest_1samp(np.random.default_rng(0).normal(mean, 2, (20_000, seeds)), 0, axis=1)
+        low, high = test.confidence_interval()
+        return np.mean((family * test.pvalue < 0.05) | ((-margin <= low) & (high <= margin)))
+
+    assert power(advised) > 0.79 > power(int(0.85 * advised))
+
+
+def test_no_number_of_seeds_makes_up_for_noisy_units():
+    scores = np.array([[3.0], [-1.0], [4.0]]) + np.array([-40, 40, -30, 30])
+    assert seeds_to_settle(scores, np.zeros_like(scores), None, 1.0) == np.inf

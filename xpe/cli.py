@@ -88,7 +88,7 @@ class _Once(argparse.Action):
     """The last value counts, as is usual, but none is dropped without a word."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
-        if (earlier := getattr(namespace, self.dest, value)) != value:
+        if option and (earlier := getattr(namespace, self.dest, value)) != value:
             print(f"xpe: {option} is given more than once; {value} replaces {earlier}", file=sys.stderr)
         setattr(namespace, self.dest, value)
 

@@ -34,7 +34,7 @@ def train(xpe, backbones, tmp_path):
         fixed = ["--backbone", backbones.get(backbone, backbone), "--seeds", 1, "--steps", 12, "--precision", "fp32"]
         assert xpe("run", experiment, "--task", task, *fixed, *options)[0] == 0
         root = tmp_path / "results" / "quick"
-        folder = root / re.findall(r"runs/\w{16}", (root / "REPORT.md").read_text())[-1]
+        folder = root / re.findall(r"runs/\w{16}", next(root.glob("pages/*")).read_text())[-1]
         return folder, json.loads((folder / "run.json").read_text())
 
     return call
@@ -75,7 +75,8 @@ def test_predicting_the_test_cards_gives_the_recorded_score(train, predict, tmp_
     assert {name: record["metrics"]["test"]["unseen"][name] for name in expected} == pytest.approx(expected, abs=1e-5)
     table = pd.read_csv(folder.parents[1] / "tables" / "03_activation_mine.csv").set_index(["metric", "arm"])
     assert table.loc[("average_precision", "SiLU"), "mean"] == pytest.approx(expected["average_precision"], abs=1e-5)
-    assert table.loc["average_precision", "verdict"].isna().all()
+    assert table.loc["average_precision", "verdict"].tolist() == ["reference", "inconclusive"]
+    assert table.loc[["nll", "roc_auc", "recall_at_1_percent"], "verdict"].isna().all()
 
     odd = rows[:4].assign(merchant="never seen", amount=["", "1e300", "-5", "1"], card=["a", "a", "", "b"])
     assert predict(folder, odd)["p_1"].notna().tolist() == [True, True, False, True]
@@ -212,4 +213,4 @@ def test_a_wheel_runs_the_experiments_in_an_empty_folder(backbones, tmp_path):
     assert (empty / "results/quick/tables/03_activation_cldr.tex").exists()
     assert (site / "xpe/py.typed").exists()
     assert set(os.listdir(site / "xpe/data/builtin")) >= set(os.listdir(ROOT / "xpe/data/builtin"))
-    assert len(list(site.glob("xpe/experiments/0*.py"))) == 9
+    assert len(list(site.glob("xpe/experiments/[0-9]*.py"))) == 10

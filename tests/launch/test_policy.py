@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import pytest
+
 from xpe import Arm
 from xpe.launch.jobs import Job
 from xpe.launch.policy import Decision, Sent, decide, forgiven
+from xpe.launch.site import Site
 from xpe.runs.plan import SEARCH, SEEDS, Item
 from xpe.settings import Pretrained, Recipe, Run, Task
 
@@ -52,3 +55,15 @@ def test_only_its_own_cancellation_stops_a_sweep_and_asking_again_forgives_it():
 def test_a_failure_before_any_worker_has_trained_is_the_sites():
     assert decided(sent("FAILED", gave_cause=True), started=False) == Decision(unfit=True)
     assert decided(sent("NODE_FAIL"), started=False).submit == [[A, B]]
+
+
+def test_a_sites_own_options_displace_the_usual_ones():
+    site = Site(qos="short", sbatch={"gpus": 1, "mem_per_cpu": "4G", "qos": "gpu", "exclude": "n[1-3]"})
+    worker, driver = (
+        each["additional_parameters"] for each in (site.worker_parameters(True), site.driver_parameters([]))
+    )
+    assert (worker["gpus"], worker["mem-per-cpu"], worker["qos"], worker["exclude"]) == (1, "4G", "gpu", "n[1-3]")
+    assert not {"gres", "mem"} & worker.keys()
+    assert (driver["qos"], "gpus" in driver) == ("short", False)
+    with pytest.raises(ValueError, match="set time_minutes"):
+        Site(sbatch={"time": 5})

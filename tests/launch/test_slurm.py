@@ -141,15 +141,17 @@ def test_a_users_bridge_and_task_file_reach_the_workers(clone, tiny, xpe, tmp_pa
     assert tables(clone / "results") == tables(tmp_path / "results")
 
 
-def test_a_worker_without_its_gpu_fails_and_does_not_use_the_cpu(clone, backbones, monkeypatch):
+def test_a_worker_without_its_gpu_stops_the_sweep_and_does_not_use_the_cpu(clone, backbones, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    sbatch("03", "--profile", "quick", "--backbone", backbones["bert"], "--seeds", 1)
+    (clone / "slurm" / "site.toml").write_text("max_jobs = 1\n")
+    sbatch("03", "--profile", "quick", "--backbone", backbones["bert"], "--seeds", 5)
     finish()
     workers, drivers = scripts(clone)
-    assert ["--gres=gpu:1" in text for text in workers + drivers] == [True] * 3 + [False] * 3
+    assert ["--gres=gpu:1" in text for text in workers + drivers] == [True, False]  # it stops after its first job
     status = run("status").stdout
     assert "0 done, 0 running, 0 queued, 2 failed" in status
-    assert "no GPU is available" in status
+    assert re.search("has stopped, since no worker could train: no GPU is available", status)
+    assert len(list(clone.glob("results/quick/slurm/*_*_0_log.out"))) == 1
 
 
 def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny, xpe, tmp_path):
@@ -268,12 +270,74 @@ def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone,
     assert re.search(r"2 failed(?s:.*)cause: .* changed", run("status").stdout)
 
 
+STRICT = r"""#!/bin/bash
+# A site that takes 4 jobs from a user, refuses --mem and --gres, and may refuse jobs that submit jobs.
+options=$(printf '%s\n' "$@"; grep -h '^#SBATCH' "${@: -1}")
+refuse() { echo "sbatch: error: $1" >&2; exit 1; }
+[ -n "$ON_A_NODE" ] && [ -e "$(dirname "$0")/login-only" ] && refuse "Access/permission denied"
+grep -qE -- '--(mem|gres)=' <<< "$options" && refuse "no --mem or --gres here"
+last=$(sed -n 's/.*--array=0-\([0-9]*\).*/\1/p' <<< "$options")
+total=$(( $(squeue -h -r | wc -l) + ${last:-0} + 1 ))
+[ $total -gt 4 ] && touch "$(dirname "$0")/refused" && refuse "QOSMaxSubmitJobPerUserLimit"
+exec SBATCH_ITSELF "$@"
+"""
+
+
+@pytest.fixture
+def strict(clone, monkeypatch):
+    """Puts the wrapper on the path. Returns the site's lines that it needs."""
+    (wrapper := clone / "bin" / "sbatch").parent.mkdir()
+    wrapper.write_text(STRICT.replace("SBATCH_ITSELF", shutil.which("sbatch")))
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{wrapper.parent}:{os.environ['PATH']}")
+    return 'setup = ["export ON_A_NODE=1"]\nsbatch = { mem = false, comment = "worker" }\n'
+
+
+@pytest.mark.parametrize("told", [True, False], ids=["told", "not told"])
+def test_a_sweep_finishes_under_a_limit_of_four_jobs(clone, tiny, strict, told):
+    site = strict + 'driver_sbatch = { comment = "driver" }\n' + "max_submitted = 4" * told
+    (clone / "slurm" / "site.toml").write_text(site)
+    sbatch("03", *tiny, "--seeds", 3, "--prompt-tokens", 2)
+    finish()
+    assert run("status").stdout == "6 done, 0 running, 0 queued, 0 failed\n"
+    assert "2 prompt tokens" in (clone / "results/quick/REPORT.md").read_text()
+    assert (clone / "bin" / "refused").exists() != told
+    for texts, comment in zip(scripts(clone), ("worker", "driver"), strict=True):
+        assert texts and all(f"--comment={comment}" in text for text in texts)
+
+
+def test_a_site_where_jobs_may_not_submit_jobs_and_python_has_a_wrapper(clone, tiny, strict):
+    (clone / "bin" / "login-only").touch()
+    (clone / ".venv").unlink()
+    (clone / "slurm" / "site.toml").write_text(strict + f'driver = "login"\npython = "env WRAPPED=1 {sys.executable}"')
+    subprocess.run(["slurm/ablate.sh", "03", *tiny, "--seeds", "1"], check=True)
+    workers, drivers = scripts(clone)
+    assert (["env WRAPPED=1" in text for text in workers], drivers) == ([True], [])
+    assert "missing" not in tables(clone / "results")["03_activation_cldr.md"]
+
+
+def test_status_says_that_a_killed_driver_has_stalled_the_sweep(clone, tiny):
+    (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
+    driver = re.search(r"Job (\d+) goes on", run("run", "--slurm", "03", *tiny, "--seeds", "1").stdout)[1]
+    assert "stalled" not in run("status").stdout
+    ask("scancel", driver)
+    assert f"has stalled: its driver, job {driver}, ended as CANCELLED" in run("status").stdout
+
+
 def test_mistakes_are_explained_before_anything_is_submitted(clone, tiny):
     for text, cause in {"partiton = 'gpu'": "not 'partiton'", "partition = 'nope'": "nvalid partition"}.items():
         (clone / "slurm" / "site.toml").write_text(text)
         result = run("run", "--slurm", "03", *tiny)
         assert (result.returncode, len(result.stderr.splitlines()), cause in result.stderr) == (2, 1, True)
+    assert "as a pattern" in run("run", "--slurm", "03", *tiny, "--results", "out%a").stderr
     (clone / ".venv").unlink()
-    job = ask("sbatch", "--parsable", "--chdir", str(clone), str(clone / "slurm/ablate.sh"))
+    job = ask(
+        "sbatch",
+        "--parsable",
+        "--export=PATH=/usr/bin:/bin,SLURM_CONF",
+        "--chdir",
+        str(clone),
+        str(clone / "slurm/ablate.sh"),
+    )
     finish()
     assert re.search(r"make -C .*clone setup", (clone / f"xpe-{job}.log").read_text())

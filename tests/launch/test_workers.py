@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import psutil
 import pytest
@@ -41,8 +42,10 @@ def test_workers_give_the_tables_of_one_process(xpe, backbones, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_their_sweep(backbones, tmp_path, how):
-    words = ["03", "--backbone", backbones["bert"], "--steps=20000", "--device=cpu,cpu", "--checkpoint-every=1"]
-    with subprocess.Popen([sys.executable, "-m", "xpe", "run", *words], cwd=tmp_path) as sweep:
+    words = ["03", "--backbone", backbones["bert"], "--steps=5000", "--device=cpu,cpu", "--checkpoint-every=1"]
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    command = [sys.executable, "-m", "xpe", "run", *words]
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=as_in_a_terminal) as sweep:
         while len(list(tmp_path.glob("results/quick/runs/*/checkpoint.pt"))) < 3:
             assert sweep.poll() is None
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""Reports from invented run records, whose right tables are known."""
+"""A study's own tables and plots."""
 
 import io
 import re
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import needs_latex, typeset
+from invented import SETTING, WEIGHTS, noisy, report
 from matplotlib.image import imread
 
 from xpe import BASELINE, Arm, Experiment
@@ -22,30 +23,8 @@ from xpe.runs.record import Record
 from xpe.runs.scripts import BUILT_IN, load_script
 from xpe.runs.store import Files, Store
 from xpe.runs.study import Study
-from xpe.settings import Pretrained, Recipe, Run, Setting, Task
+from xpe.settings import Recipe, Run
 from xpe.stats import paired_difference
-
-SETTING = Setting(Task("toy", "text", "x"), Pretrained("a_model", "r", 2), Recipe(10, 4, 8, 1), (1e-3,), method=1)
-WEIGHTS = np.arange(1, 41)
-
-
-def report(folder, experiment, score, seeds=4, constant=None, **other_groups):
-    store, groups = Store(folder), {"unseen": score} | other_groups
-    study = register(Study("t_toy", experiment, SETTING, seeds), store)
-    for run in (item.run for item in plan([study], store)):
-        metrics = {"test": {group: {"accuracy": 0} for group in groups}, "dev": {"accuracy": 0, "nll": 0}}
-        curves = {"train": [{"step": 1, "loss": 1.0}]}
-        record = Record(run.id, {}, "done", metrics=metrics, curves=curves, params=1234, precision="fp32")
-        scores = {f"{group}/accuracy": scored(run) for group, scored in groups.items()}
-        if constant:
-            scores["unseen/constant_accuracy"] = np.full(40, constant)
-        store.finish(run, record, Files(scores | {f"{group}/weight": WEIGHTS for group in groups}))
-    write_report(store)
-    return store
-
-
-def noisy(run):
-    return 50 + np.random.default_rng(int(run.id, 16)).normal(size=40) * 0.2
 
 
 def test_the_table_holds_weighted_means_intervals_and_verdicts(tmp_path):

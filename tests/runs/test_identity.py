@@ -105,7 +105,7 @@ def test_a_backbone_that_changes_after_planning_trains_nothing(xpe, backbones, t
     from xpe.launch import preflight
 
     copy, check = shutil.copytree(backbones["bert"], tmp_path / "copy"), preflight.check
-    monkeypatch.setattr(preflight, "check", lambda runs: (check(runs), (copy / "notes.txt").write_text("changed")))
+    monkeypatch.setattr(preflight, "check", lambda *given: (check(*given), (copy / "notes.txt").write_text("changed")))
     status, _, err = xpe("run", "03", "--backbone", copy, "--seeds", 1, "--steps", 2)
     assert (status, "have changed" in err, list(tmp_path.glob("*/*/runs/*/run.json"))) == (1, True, [])
 
@@ -137,7 +137,7 @@ def test_merging_two_results_folders_loses_no_table(run, xpe, tmp_path):
     assert "Several tables were called 03_activation_cldr" in xpe("report")[2]
     merged = tables(tmp_path / "results")
     assert {text for name, text in merged.items() if name.startswith("03") and name.endswith("csv")} == expected
-    assert (len(merged), studies(tmp_path)["04_hidden_ratio_cldr"][1]) == (9, 3)
+    assert (len(merged), studies(tmp_path)["04_hidden_ratio_cldr"][1]) == (15, 3)
     assert "Nothing to train" in run("03", "--steps", 4)[1]
     assert tables(tmp_path / "results") == merged
 
@@ -196,4 +196,5 @@ def test_four_texts_show_no_equivalence(run, tmp_path, fresh_tasks):
     assert "[+0.0, +0.0]    inconclusive" in out
     assert "the test set is too small" in out
     record = json.loads(next(tmp_path.glob("results/*/runs/*/run.json")).read_text())
-    assert record["metrics"]["constant"]["source"] == pytest.approx({"accuracy": 50, "nll": 0.693147})
+    expected = {"accuracy": 50, "nll": 0.693147, "macro_f1": 100 / 3}
+    assert record["metrics"]["constant"]["source"] == pytest.approx(expected)

@@ -126,7 +126,7 @@ def test_the_saved_weights_are_the_best_on_dev_and_give_the_recorded_test_score(
     assert means(cohort.data, cohort.passes.predict(learner, "dev"))[metric] == best
     test = by_example(cohort.data, cohort.passes.predict(learner, "test"))
     unseen = cohort.data.examples["part"].isin(cohort.data.groups["unseen"])
-    assert test[unseen[test.index]].mean().to_dict() == pytest.approx(record.test["unseen"])
+    assert test[unseen[test.index]].mean().tolist() == pytest.approx([record.test["unseen"][name] for name in test])
     if task == "birmingham":
         assert [e.num_embeddings for e in learner.source.embeddings] == [n for n, _ in cohort.data.fitted.field_sizes]
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xpe.errors import UserError
+from xpe.errors import UserError, explained
 from xpe.model import attention, speedups
 from xpe.model.dropout import SharedDropout
 from xpe.model.hardware import Hardware
@@ -90,8 +90,8 @@ class Backbone:
     def _forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         # No real position of a decoder can see padding on its right, so it needs no mask.
         mask = None if self.causal else torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-        if mask is not None and self.model.config._attn_implementation == attention.FUSED:
-            mask = mask[:, None, None, :]
+        if mask is not None:  # a stock model may expect a tokenizer's integers
+            mask = mask[:, None, None, :] if self.model.config._attn_implementation == attention.FUSED else mask.long()
         return self.model(inputs_embeds=x, attention_mask=mask).last_hidden_state
 
     @torch.enable_grad()
@@ -100,6 +100,8 @@ class Backbone:
         ids = torch.tensor([[5, 6, 7, 8]], device=self.hardware.device)
         vectors = self.embed(ids).requires_grad_()
         hidden = self.model(inputs_embeds=vectors).last_hidden_state
+        with explained("it cannot read vectors that are not its own tokens'"):  # Gemma 4 looks their ids up again
+            self.model(inputs_embeds=vectors.detach() / 2)
         if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=5e-2, atol=5e-2):
             raise UserError("it computes something else from embeddings than from token ids")
         (influence,) = torch.autograd.grad(hidden[0, 1, 0], vectors)  # on the second position

@@ -60,11 +60,14 @@ def load_backbone(
     options: dict[str, Any] = {"dtype": hardware.dtype, "attn_implementation": attention_kernel(hardware, dropout)}
     if seed is None:
         options["adapter_kwargs"] = {"local_files_only": True}  # or, with peft installed, it asks the Hub
-        read = partial(transformers.AutoModel.from_pretrained, config=config, output_loading_info=True, **options)
+        options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}  # to name the fault below
+        read = partial(transformers.AutoModel.from_pretrained, config=config, **options)
         model, found = _fetch(spec, "weights", read)
         prefix = next(name for name, each in model.named_modules() if each is text_tower(model))
         if missing := sorted(key for key in found["missing_keys"] if key.startswith(prefix) and "pooler" not in key):
             raise UserError(f"the checkpoint of {spec.name} lacks {missing[0]}")
+        for key, *_ in sorted(found["mismatched_keys"]):
+            raise UserError(f"{spec.name} does not load with {spec.layers} layers: its {key} has another size")
     else:
         torch.manual_seed(seed)
         model = transformers.AutoModel.from_config(config, **options)

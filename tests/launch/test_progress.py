@@ -1,0 +1,59 @@
+"""How is my sweep doing? TensorBoard, `xpe status` and `--dry-run`."""
+
+import json
+import re
+import time
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from xpe.training.cohort import Cohort
+
+
+@pytest.fixture
+def tiny(backbones):
+    return ["03", "--backbone", backbones["bert"], "--seeds", "2", "--steps", "20", "--precision", "fp32"]
+
+
+def scalars(folder):
+    log = EventAccumulator(str(folder)).Reload()
+    return {tag: {event.step: event.value for event in log.Scalars(tag)} for tag in log.Tags()["scalars"]}
+
+
+def test_logs_and_status_follow_a_sweep_through_an_interruption(xpe, tiny, tmp_path, monkeypatch):
+    step, logs = Cohort.step, tmp_path / "results/quick/tensorboard/03_activation_cldr"
+
+    def slow_then_stopped(self, number, learners):
+        if number == 10:
+            raise KeyboardInterrupt
+        time.sleep(0.2)
+        return step(self, number, learners)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cohort, "step", slow_then_stopped)
+        assert xpe("run", *tiny, "--checkpoint-every", 0)[0] == 130
+    (folder,) = logs.glob("SiLU/seed 0, *")
+    assert list(scalars(folder)["train/loss"]) == list(range(1, 11))
+    said = [json.loads(path.read_text()) for path in tmp_path.glob("results/quick/runs/*/progress.json")]
+    left = re.search(r"20 of 80 steps done; about 00:(\d\d) left", xpe("status")[1])[1]
+    assert int(left) == int(3 * sum(each["seconds"] for each in said)) >= 6
+
+    assert xpe("run", *tiny)[0] == 0
+    (path,) = tmp_path.glob(f"results/quick/runs/{folder.name[-6:]}*/run.json")
+    record, logged = json.loads(path.read_text()), scalars(folder)
+    assert logged["train/loss"] == pytest.approx({at["step"]: at["loss"] for at in record["curves"]["train"]}, abs=1e-4)
+    assert logged["dev/accuracy"] == pytest.approx({at["step"]: at["accuracy"] for at in record["curves"]["dev"]})
+    assert max(logged["train/rate"].values()) == pytest.approx(record["settings"]["lr"])
+    assert len(list(logs.glob("*/*"))) == 4
+
+
+def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tmp_path):
+    assert "matmul rate measured on this machine" in xpe("run", *tiny, "--dry-run")[1]
+    xpe("run", *tiny)
+    for path in tmp_path.glob("results/quick/runs/*/run.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"seconds": 900}))
+    size = sum(path.stat().st_size for path in tmp_path.glob("results/quick/runs/*/*")) / 4
+    out = xpe("run", *tiny, "--seeds", 1002, "--dry-run")[1]
+    hours, gigabytes = re.search(r"about (\S+) hours of one worker, and (\S+) GB", out).groups()
+    assert (hours, "recorded by earlier runs on cpu" in out) == ("500.00", True)
+    assert float(gigabytes) == pytest.approx(2000 * size / 1e9, rel=0.3)

@@ -1,0 +1,126 @@
+"""What a reader and an author get: answers to claims, the ablation table, one page, and plots."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import needs_latex, typeset
+from invented import SETTING, WEIGHTS, noisy, report
+
+from xpe import BASELINE, Arm, Expect, Experiment
+from xpe.report import fonts
+from xpe.report.page import write_report
+from xpe.report.plots import plots
+from xpe.results import Results
+from xpe.runs.scripts import load_script
+from xpe.settings import Task
+from xpe.stats import paired_difference
+
+
+def table(folder, name):
+    return pd.read_csv(folder / "tables" / f"{name}.csv")
+
+
+@pytest.mark.parametrize(
+    ("shifts", "expected", "answer"),
+    [
+        ([-3] * 4, "worse", "holds"),
+        ([3] * 4, "worse", "reversed"),
+        ([0] * 4, "worse", "no difference"),
+        ([5, -5, 4, -2], "worse", "open"),
+        ([0] * 4, "equivalent", "holds"),
+        ([3] * 4, "equivalent", "reversed"),
+    ],
+)
+def test_the_named_comparison_alone_answers_a_claim(tmp_path, shifts, expected, answer):
+    arms = {"base": BASELINE, "louder": Arm("mlp"), "named": Arm(depth=1)}
+
+    def score(run):
+        return noisy(run) + {"mlp": -20, "projector": shifts[run.seed] * (run.arm.depth == 1)}[run.arm.bridge]
+
+    report(tmp_path, Experiment("A claim.", arms, expects=[Expect("named", expected)]), score)
+    assert table(tmp_path, "findings")[["experiment", "task", "claim", "comparison", "answer"]].to_numpy().tolist() == [
+        ["t", "toy", "A claim.", "named − base", answer]
+    ]
+
+
+def test_an_experiment_that_names_no_comparison_has_verdicts_and_no_answer(tmp_path):
+    report(tmp_path, Experiment("", {"base": BASELINE, "a": Arm("mlp"), "b": Arm(depth=1)}), noisy)
+    found = table(tmp_path, "findings")
+    assert (found["verdict"].tolist(), found["answer"].isna().all()) == (["equivalent"] * 2, True)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """The built-in text experiments on two tasks. Without the norm the score falls, by just enough for 01 alone."""
+    folder = tmp_path_factory.mktemp("study") / "quick"
+
+    def score(run):
+        return np.full(40, 50.0) - (not run.arm.layernorm) * [1, 2, 2, 3][run.seed] - 9 * bool(run.arm.control)
+
+    for task in ("toy", "other"):
+        for number in ("01", "02", "03", "04", "05", "06", "09"):
+            name, script = load_script(number)
+            experiment = replace(script.experiment.on("text"), stability=False, expects=script.experiment.expects[:1])
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr("invented.write_report", lambda _: None)
+                store = report(
+                    folder, experiment, score, name=name, setting=replace(SETTING, task=Task(task, "text", ""))
+                )
+    write_report(store)
+    return folder
+
+
+def test_a_pair_has_one_verdict_whatever_its_family(study):
+    (factorial,) = table(study, "06_factorial_toy").query("arm == 'no LN, GELU, 2×'").itertuples()
+    assert (factorial.verdict, factorial.answered_in) == ("worse", "01_layernorm_toy")
+    assert 9 * table(study, "01_layernorm_toy")["p_holm"][1] > 0.05
+    assert not table(study, "findings").duplicated(["claim", "task"]).any()
+
+
+def test_the_ablation_table_has_the_baseline_each_single_change_and_the_controls_below_a_rule(study):
+    rows = table(study, "ablation").set_index("arm")
+    assert rows.index[:3].tolist() == ["baseline", "no LayerNorm", "1 layer"]
+    assert (len(rows), rows["control"].tolist()[-3:]) == (13, [False, True, True])
+    expected = paired_difference(-np.array([[1], [2], [2], [3]]).repeat(40, 1), np.zeros((4, 40)), WEIGHTS)
+    for task in ("toy", "other"):
+        found = rows.loc["no LayerNorm", [f"{task} {name}" for name in ("params", "mean", "diff", "low", "high")]]
+        assert found.tolist() == pytest.approx([1234, 48, -2, expected.low, expected.high])
+    assert re.search(r"\\midrule\nreadout alone", (study / "tables/ablation.tex").read_text())
+
+
+def test_the_report_is_one_page_whose_links_lead_on(study):
+    assert len((study / "REPORT.md").read_text().splitlines()) < 120
+    pages = list(study.glob("pages/*.md"))
+    assert len(pages) == 7
+    for page in [study / "REPORT.md", *pages]:
+        links = re.findall(r"\]\((.*?)\)", page.read_text())
+        assert links and all((page.parent / link).exists() for link in links)
+
+
+@needs_latex
+def test_every_table_fits_a_two_column_article_with_a_label_of_its_own(study, tmp_path):
+    assert not typeset(study / "tables", tmp_path)
+    labels = [label for path in study.glob("tables/*.tex") for label in re.findall(r"\\label.*", path.read_text())]
+    assert len(set(labels)) == len(labels) >= len(list(study.glob("tables/*.tex")))
+
+
+def test_arms_that_differ_in_one_number_get_a_curve_with_a_band(tmp_path):
+    arms = {f"{ratio}×": Arm(hidden_ratio=ratio) for ratio in (2, 0.5, 8, 1)} | {"other": Arm("mlp")}
+    store = report(tmp_path / "quick", Experiment("", arms), lambda run: noisy(run) + run.arm.hidden_ratio)
+    (analysis,) = Results("quick", tmp_path).of()
+    (curve,) = plots(analysis, store)["_trend"].series
+    rows = analysis.table.set_index("arm").loc[["0.5×", "1×", "2×", "8×"]]
+    assert (curve.x, curve.y) == ([0.5, 1, 2, 8], pytest.approx(rows["mean"].tolist()))
+    assert curve.high == pytest.approx((rows["high"].fillna(0) + rows["mean"]["2×"]).tolist())
+
+
+@pytest.mark.parametrize("name", ["ქართული", "两层"])
+def test_a_plot_has_a_font_for_any_script_or_says_so(tmp_path, capsys, name):
+    fonts._further.cache_clear()
+    installed = subprocess.run(f"fc-list :charset={ord(name[0]):x}", shell=True, capture_output=True).stdout
+    report(tmp_path, Experiment("", {"base": BASELINE, name: Arm(depth=1)}), noisy)
+    assert ("No font here has" in capsys.readouterr().err) == (name == "两层" and not installed)
