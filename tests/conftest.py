@@ -142,8 +142,20 @@ def train(folder, *runs, **options):
     return store
 
 
+def draw_nothing(panels, png, pdf, stamp):
+    png.touch()
+    pdf.touch()
+
+
 @pytest.fixture
-def xpe(capsys, tmp_path):
+def undrawn(request, monkeypatch):
+    """Drawing takes most of a tiny sweep's time, so plots are empty files, unless the test is marked `drawn`."""
+    if not request.node.get_closest_marker("drawn"):
+        monkeypatch.setattr("xpe.report.figures.draw", draw_nothing)
+
+
+@pytest.fixture
+def xpe(capsys, tmp_path, undrawn):
     """Call the command in this process, on the test's own results folder. Returns status, output and errors."""
 
     def call(*words):
@@ -183,7 +195,7 @@ needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflat
 
 
 def typeset(folder, scratch):
-    """Compile a folder's tables on a conference's two-column page. Returns LaTeX's complaints about those that do not fit."""
+    """Compile a folder's tables in a two-column article. Returns LaTeX's complaints about those that do not fit."""
     inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.tex")))
     page = r"\documentclass[twocolumn]{article}\usepackage{booktabs}\textwidth=6.3in\textheight=9in"
     (scratch / "paper.tex").write_text(rf"{page}\begin{{document}}{inputs}\end{{document}}")

@@ -78,13 +78,13 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     load_backbone.cache_clear()
     torch._dynamo.reset()
     task = "cldr" if readout else "birmingham"
-    runs = [make_run(arm, name, task, layers=3, readout=readout) for arm in (BASELINE, Arm(depth=1))]
+    # A CPU's convolution takes another kernel below 16 rows.
+    runs = [make_run(arm, name, task, layers=3, readout=readout, batch=16) for arm in (BASELINE, Arm(depth=1))]
     cohort = cohort_of(*runs, hardware=replace(CPU, compiled=True))
     load_backbone.cache_clear()
     traced = len(graphs)
-    assert traced == (
-        1 if name == "llama" else 2
-    )  # one for the like layers, one for the last (xlmr) or the other kind (lfm2)
+    # One for the like layers, and one for the last (xlmr) or the other kind (lfm2).
+    assert traced == (1 if name == "llama" else 2)
     assert_matches_stock(cohort, backbones[name], steps=range(6))
     cohort.backward(0, cohort.learners[:1])
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)

@@ -38,7 +38,8 @@ def test_an_adapter_scores_what_stock_transformers_gives_it(xpe, backbones, tmp_
     features = torch.stack(list(map(first_position, rows["text"])))
     labels = torch.tensor(rows["label"].map({"ACCOUNT": 2, "BILLING": 0, "DELIVERY": 1}).to_numpy())  # not our order
     inner = torch.cat([stock.classifier.dense(features).tanh(), torch.ones(len(rows), 1)], dim=1).double()
-    fitted = torch.linalg.lstsq(inner, torch.eye(3).double()[labels]).solution.T.float()
+    dev = torch.tensor(((rows["split"] == "dev") & (rows["language"] == "en")).to_numpy())
+    fitted = torch.linalg.lstsq(inner[dev], torch.eye(3).double()[labels[dev]]).solution.T.float()
     stock.classifier.out_proj.load_state_dict({"weight": fitted[:, :-1], "bias": fitted[:, -1]})
     right = pd.Series(stock.classifier(features[:, None]).argmax(dim=1) == labels)
 

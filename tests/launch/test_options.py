@@ -72,6 +72,7 @@ def test_the_three_doors_lead_to_the_same_runs(xpe, tiny, backbones, tmp_path):
     assert "margin of equivalence is ±5" in tables(tmp_path / "file", "mine")["03_activation_cldr.md"]
 
 
+@pytest.mark.drawn
 def test_an_arm_with_its_own_recipe_is_the_run_of_that_option_and_stays_paired(xpe, tiny, tmp_path):
     arms = ", ".join(f"'{n}': Arm(recipe={{'prompt': {n}}})" for n in (3, 5, 9))
     (script := tmp_path / "mine.py").write_text(f"from xpe import *\nEXPERIMENT = Experiment('Length.', {{{arms}}})")

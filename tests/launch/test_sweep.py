@@ -51,6 +51,7 @@ def script(tmp_path, **arms):
     return path
 
 
+@pytest.mark.drawn
 def test_the_default_sweep_trains_each_arm_once_and_then_nothing(xpe, tiny, trained, tmp_path):
     status, out, _ = xpe("run", "--dry-run", *tiny)
     assert (status, "32 runs to do" in out, (tmp_path / "results").exists()) == (0, True, False)

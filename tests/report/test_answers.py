@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import needs_latex, typeset
+from conftest import draw_nothing, needs_latex, typeset
 from invented import SETTING, WEIGHTS, noisy, report
 
 from xpe import BASELINE, Arm, Expect, Experiment
@@ -35,7 +35,7 @@ def table(folder, name):
         ([3] * 4, "equivalent", "reversed"),
     ],
 )
-def test_the_named_comparison_alone_answers_a_claim(tmp_path, shifts, expected, answer):
+def test_the_named_comparison_alone_answers_a_claim(tmp_path, undrawn, shifts, expected, answer):
     arms = {"base": BASELINE, "louder": Arm("mlp"), "named": Arm(depth=1)}
 
     def score(run):
@@ -70,7 +70,9 @@ def study(tmp_path_factory):
                 store = report(
                     folder, experiment, score, name=name, setting=replace(SETTING, task=Task(task, "text", ""))
                 )
-    write_report(store)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("xpe.report.figures.draw", draw_nothing)
+        write_report(store)
     return folder
 
 

@@ -31,7 +31,7 @@ def forecast(todo: Sequence[Item], options: Options) -> str:
         by_arm[item.label].append((work / 1e12, work / found[_kind(item.run)][0] / 3600, disk(item.run) / 1e9))
     rows = [(label, len(each), *map(sum, zip(*each, strict=True))) for label, each in by_arm.items()]
     tflop, hours, gigabytes = (sum(run[i] for each in by_arm.values() for run in each) for i in range(3))
-    lines = [tabulate(rows, ["arm", "runs", "TFLOP", "hours", "GB"], floatfmt=",.2f"), ""]
+    lines = [tabulate(rows, ["arm", "runs", "TFLOP", "hours", "GB"], floatfmt=",.2f"), ""] if rows else []
     lines.append(f"{len(todo)} runs to do: about {tflop:,.1f} TFLOP in the backbone, without early stops.")
     if todo:
         lines.append(f"That takes about {hours:,.2f} hours of one worker, and {gigabytes:,.2f} GB of disk.")

@@ -99,9 +99,9 @@ class Backbone:
         """Whether the model is causal, and its widths: asked of the model itself, since configs differ."""
         ids = torch.tensor([[5, 6, 7, 8]], device=self.hardware.device)
         vectors = self.embed(ids).requires_grad_()
-        hidden = self.model(inputs_embeds=vectors).last_hidden_state
         with explained("it cannot read vectors that are not its own tokens'"):  # Gemma 4 looks their ids up again
             self.model(inputs_embeds=vectors.detach() / 2)
+        hidden = self.model(inputs_embeds=vectors).last_hidden_state
         if not torch.allclose(hidden, self.model(input_ids=ids).last_hidden_state, rtol=5e-2, atol=5e-2):
             raise UserError("it computes something else from embeddings than from token ids")
         (influence,) = torch.autograd.grad(hidden[0, 1, 0], vectors)  # on the second position

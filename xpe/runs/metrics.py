@@ -20,9 +20,7 @@ class Metric:
     margin: float | None = None  # differences within it are "equivalent"
     bounds: tuple[float, float] = (0, inf)
     of_example: Measure | None = None  # a mean over examples has a score for each unit, and so an interval
-    of_group: Measure | None = (
-        None  # of a whole test group; its interval is a jackknife's. One of training has neither.
-    )
+    of_group: Measure | None = None  # or of a whole test group, with a jackknife's. A measure of training has neither.
     only: Literal["text", "binary"] | None = None  # the tasks that have it
     always_shown: bool = True  # False: only where it is the task's primary metric
 
