@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 
 from xpe.data import tasks
 from xpe.data.cache import data_dir
-from xpe.launch.studies import studies_for
+from xpe.launch.studies import load_scripts, studies_for
 from xpe.model import hub
 from xpe.results import Results
 from xpe.runs.catalogue import load_studies, place
@@ -59,7 +59,8 @@ def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, inve
     with monkeypatch.context() as patch:
         patch.setattr(tasks, "_load", lambda name: (load(name)[0], contents[name]))
         patch.setattr(hub, "identify", lambda name, *a, **k: replace(identify(name, *a, **k), revision=revisions[name]))
-        planned = studies_for([f"0{i}" for i in range(1, 10)], options_of("--profile", "small"))
+        options = options_of("--profile", "small")
+        planned = studies_for(load_scripts([f"0{i}" for i in range(1, 10)], options), options)
     assert {s.name: (s.experiment, digest(s.setting), s.seeds, s.tuned_on) for s in planned} == {
         s.name: (s.experiment, digest(s.setting), s.seeds, s.tuned_on) for s in saved.values()
     }

@@ -83,11 +83,9 @@ SMALL_EVENTS = Preset(
 # Without this regularisation, the encoder learns the merchants by heart within three epochs.
 REGULARISED = {"id_dropout": 0.8, "start_token": True, "embedding_lr_scale": 10, "weight_decay": 0.1}
 WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=SMALL_EVENTS.recipe.changed(REGULARISED | {"steps": 1000}))
-PAPER_EVENTS = Preset(
-    "LiquidAI/LFM2.5-350M",
-    None,
-    Recipe(steps=5000, batch=32, length=64, evaluations=50, context=32, patience=5),
-    (1e-4, 3e-4, 1e-3),
+# Four epochs. Dev is scored often, since a larger model may overfit sooner.
+PAPER_EVENTS = replace(
+    WHOLE_EVENTS, backbone="LiquidAI/LFM2.5-350M", recipe=replace(WHOLE_EVENTS.recipe, steps=2000, evaluations=20)
 )
 
 
