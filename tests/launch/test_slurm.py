@@ -257,7 +257,8 @@ def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone,
     backbone = shutil.copytree(backbones["bert"], clone / "bert")
     monkeypatch.setenv("PYTHONPATH", str(code.parent))
     (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
-    assert run("run", "--slurm", "03", *tiny, "--seeds", "1", "--backbone", backbone).returncode == 0
+    tiny[tiny.index("--backbone") + 1] = backbone
+    assert run("run", "--slurm", "03", *tiny, "--seeds", "1").returncode == 0
     file, old, new = {
         "code": (code / "bridges.py", "nn.GELU", "nn.ReLU"),
         "METHOD": (code / "settings/run.py", "METHOD = 1", "METHOD = 2"),

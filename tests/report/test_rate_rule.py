@@ -38,6 +38,12 @@ TESTBEDS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_advice(monkeypatch):
+    """The seeds that a new study would need decide no verdict, and take most of the time."""
+    monkeypatch.setattr("xpe.report.verdicts.seeds_to_settle", lambda *_: np.inf)
+
+
 class SimulatedStore:
     """One trial's records. An arm's shift moves its best rate down the grid by that many steps."""
 
