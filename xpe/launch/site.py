@@ -70,13 +70,12 @@ class Site:
 
     def _parameters(self, usual: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         displaced = {name: False for name, others in INSTEAD_OF.items() if any(map(own.get, others))}
-        options = {"account": self.account, "qos": self.qos, "nodes": 1, "requeue": True} | usual | displaced | own
+        options = {"account": self.account, "qos": self.qos, "requeue": True} | usual | displaced | own
         offline = "export HF_HUB_OFFLINE=1"
         local = 'export TORCHINDUCTOR_CACHE_DIR="${SLURM_TMPDIR:-/tmp}/xpe-compile-$UID"'
         return {
             "additional_parameters": {name: x for name, x in options.items() if x is not None and x is not False},
             "setup": [offline, local, 'export TRITON_CACHE_DIR="$TORCHINDUCTOR_CACHE_DIR/triton"', *self.setup],
-            "nodes": None,
             "wckey": None,  # submitit's default is refused by some sites
             "stderr_to_stdout": True,
         }

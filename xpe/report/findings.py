@@ -49,7 +49,8 @@ def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
     if found["answer"].isna().any():
         notes.append(NO_ANSWER)
     columns = ["claim", "task", "answer", "comparison", "effect", "95% interval"]
-    return Table(found[list(COLUMNS)], shown[columns], " ".join(notes), "Each claim, and its answer.")
+    printed = shown[columns].assign(claim=shown["claim"].mask(shown["claim"] == shown["claim"].shift(), ""))
+    return Table(found[list(COLUMNS)], shown[columns], " ".join(notes), "Each claim, and its answer.", printed)
 
 
 def readable(found: pd.DataFrame) -> pd.DataFrame:

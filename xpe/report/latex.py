@@ -34,7 +34,7 @@ LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 WORDS = ("arm", "claim", "task", "answer", "effect", "comparison", "verdict", "source → target")  # aligned left
 HEADINGS = ("group", "metric")  # they head their block of rows, which keeps the table narrow
 COLUMN, PAGE = 52, 112  # the characters that fit across each
-PARAGRAPH = 30  # the characters of a column that wraps
+PARAGRAPH, NARROWEST = 30, 18  # the characters of a column that wraps
 
 
 def to_latex(shown: pd.DataFrame, caption: str, notes: str, label: str, rules: Collection[int] = ()) -> str:
@@ -72,19 +72,20 @@ def _widths(shown: pd.DataFrame) -> dict[Any, int]:
     return {column: max(map(len, [name, *shown[column]])) for column, name in pairs if column not in HEADINGS}
 
 
-def _width(shown: pd.DataFrame) -> int:
-    return sum(min(width, PARAGRAPH) + 2 for width in _widths(shown).values())
+def _width(shown: pd.DataFrame, paragraph: int = PARAGRAPH) -> int:
+    return sum(min(width, paragraph) + 2 for width in _widths(shown).values())
 
 
 def _tabular(shown: pd.DataFrame, rules: Collection[int]) -> Iterator[str]:
     headings, widths = [name for name in HEADINGS if name in shown], _widths(shown)
     spans, names = spanned(widths)
-    wrapped = [width > PARAGRAPH for width in widths.values()]
+    paragraph = next((n for n in range(PARAGRAPH, NARROWEST, -1) if _width(shown, n) <= PAGE), NARROWEST)
+    wrapped = [width > paragraph for width in widths.values()]
     align = ["l" if name in WORDS else "r" for name in names]
 
     def line(cells: Iterable[str]) -> str:
         boxed = (
-            rf"\parbox[t]{{{PARAGRAPH / 2:g}em}}{{\raggedright {_latex(cell)}\strut}}" if wraps else _latex(cell)
+            rf"\parbox[t]{{{paragraph / 2:g}em}}{{\raggedright {_latex(cell)}\strut}}" if wraps else _latex(cell)
             for cell, wraps in zip(cells, wrapped, strict=True)
         )
         return " & ".join(boxed) + r" \\"

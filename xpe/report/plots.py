@@ -53,8 +53,8 @@ def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
     for (setting, name, margin), rows in final.groupby(["setting", "metric", "margin"], sort=False):
         metric, series = METRICS[name], []
         for row in rows.itertuples():
-            word = row.verdict if pd.isna(row.answer) else row.answer
-            series.append(replace(_interval(row, row.comparison, PALETTE[0]), verdict=word))
+            interval = _interval(row, f"{row.experiment.lstrip('0123456789_')}: {row.comparison}", PALETTE[0])
+            series.append(interval if pd.isna(row.answer) else replace(interval, verdict=row.answer))
         x = f"difference ({metric.unit})"
         where = f"{setting}: {metric.label}"
         panels.append(Differences("Which claims hold?", where, x, margin, metric.higher_is_better, series))
