@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from operator import itemgetter
@@ -18,9 +19,11 @@ import pyarrow as pa
 
 from xpe.data.reading.headers import Grid, Rows, find_header, heading, places
 from xpe.data.reading.opening import MOST_BYTES, form_of, open_text, seekable
+from xpe.data.reading.regular import Chunk, Irregular, regular_chunks
 from xpe.errors import UserError
 
 PIECE = 2000  # rows that are Python objects at one time: few enough to stay in the processor's cache
+LONG = 10**7  # bytes; a shorter file takes about a second row by row
 Numbered = Iterable[tuple[int, Sequence[Any]]]
 
 
@@ -76,6 +79,10 @@ class Reader:
         def grid(**dialect: Any) -> Grid:
             return find_header({separator: self._split(separator, **dialect)}, names, self.columns)
 
+        if self.path.stat().st_size > LONG:
+            with suppress(Irregular), open_text(self.path, self.encoding) as file:
+                found = grid()
+                return _gathered(regular_chunks(file, found, found.places(names)), names, most)
         try:
             return _quoted(grid(strict=True), names, most)
         except csv.Error as error:
@@ -159,15 +166,27 @@ def _objects(rows: Numbered, names: Sequence[str], at: Iterable[int], most: int)
 
 
 def _strings(grid: Grid, names: Sequence[str], most: int) -> pd.DataFrame:
-    """Each distinct cell is held once: a Python string takes several times the memory of its text."""
-    at, index = grid.places(names), []
-    encoded: dict[str, list[pa.Array]] = {name: [] for name in names}
+    at = grid.places(names)
     as_lists = _pieces(grid.filled(at[0]), at, most)
     pieces = ((numbers, [pa.array(cells, pa.large_string()) for cells in columns]) for numbers, columns in as_lists)
-    while batch := list(islice(pieces, 250)):
-        index += [numbers for numbers, _ in batch]
-        for i, name in enumerate(names):
-            encoded[name].append(pa.concat_arrays([columns[i] for _, columns in batch]).dictionary_encode())
+
+    def chunks() -> Iterator[Chunk]:
+        while batch := list(islice(pieces, 250)):
+            numbers, columns = zip(*batch, strict=True)
+            yield np.concatenate(numbers), list(map(pa.concat_arrays, zip(*columns, strict=True)))
+
+    return _gathered(chunks(), names, most)
+
+
+def _gathered(chunks: Iterable[Chunk], names: Sequence[str], most: int) -> pd.DataFrame:
+    """Each distinct cell is held once: a Python string takes several times the memory of its text."""
+    index, encoded = [], {name: list[pa.Array]() for name in names}
+    for numbers, columns in chunks:
+        index.append(numbers)
+        _check_size(max(1, sum(map(len, index))), most)
+        for name, column in zip(names, columns, strict=True):
+            encoded[name].append(column.dictionary_encode())
+    _check_size(sum(map(len, index)), most)
     frame = pd.DataFrame({name: _packed(encoded.pop(name)) for name in names}, copy=False)
     pa.default_memory_pool().release_unused()
     return frame.set_axis(np.concatenate(index))
