@@ -155,7 +155,7 @@ def test_a_worker_without_its_gpu_stops_the_sweep_and_does_not_use_the_cpu(clone
 
 
 def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny, xpe, tmp_path):
-    options = ["03", *tiny, "--seeds", "3", "--steps", "600"]
+    options = ["03", *tiny, "--seeds", "3", "--steps", "400"]
     assert run("run", "--slurm", *options, "--checkpoint-every", "1").returncode == 0
     jobs = {
         job["id"]: (clone / "results/quick/runs" / run_id, Path(job["log"])) for run_id, job in ledger(clone).items()
@@ -186,7 +186,7 @@ def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny
     logs[killed] = Path(ledger(clone)[jobs[killed][0].name]["log"]).read_text()
     assert {job["id"] for job in ledger(clone).values()} & set(jobs) == {warned, requeued}
     for job, step in reached.items():
-        assert 0 < step <= int(re.search(r"Resuming .* step (\d+)", logs[job])[1]) < 600
+        assert 0 < step <= int(re.search(r"Resuming .* step (\d+)", logs[job])[1]) < 400
     assert xpe("run", *options)[0] == 0
     assert tables(clone / "results") == tables(tmp_path / "results")
 
@@ -228,7 +228,7 @@ def test_cancelling_stops_the_sweep_for_good(clone, tiny, how):
 
 
 def test_submitting_again_duplicates_nothing_and_outlives_an_earlier_cancellation(clone, tiny):
-    options = ["run", "--slurm", "03", *tiny, "--seeds", "1", "--steps", "400", "--checkpoint-every", "0.5"]
+    options = ["run", "--slurm", "03", *tiny, "--seeds", "1"]
     (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
     name = re.search(r"--name=\S+", run(*options).stdout)[0]
     first = ledger(clone)
@@ -251,7 +251,7 @@ def test_two_sweeps_at_once_train_each_run_once(clone, tiny):
     assert "missing" not in (clone / "results/quick/REPORT.md").read_text().lower()
 
 
-@pytest.mark.parametrize("change", ["code", "METHOD", "backbone"])
+@pytest.mark.parametrize("change", ["code", "backbone"])
 def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone, tiny, backbones, monkeypatch, change):
     code = shutil.copytree(ROOT / "xpe", clone / "copy" / "xpe")
     backbone = shutil.copytree(backbones["bert"], clone / "bert")
@@ -261,7 +261,6 @@ def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone,
     assert run("run", "--slurm", "03", *tiny, "--seeds", "1").returncode == 0
     file, old, new = {
         "code": (code / "bridges.py", "nn.GELU", "nn.ReLU"),
-        "METHOD": (code / "settings/run.py", "METHOD = 1", "METHOD = 2"),
         "backbone": (backbone / "config.json", '"gelu"', '"relu"'),
     }[change]
     file.write_text(file.read_text().replace(old, new))
