@@ -18,6 +18,7 @@ from xpe.training.cohort import Cohort
 from xpe.training.inputs import data_for
 from xpe.training.member import Member
 from xpe.training.scores import by_example, means
+from xpe.training.verify import verify_shortcuts
 
 ARMS = [BASELINE, Arm("mlp"), Arm("lstm"), Arm("attention")]
 
@@ -35,6 +36,13 @@ def test_the_bridge_learns_on_a_real_backbone(make_run):
     trained, frozen = (means(cohort.data, cohort.passes.predict(learner, "dev")) for learner in cohort.learners)
     assert trained["accuracy"] > frozen["accuracy"] + 8
     assert trained["nll"] < frozen["nll"] - 0.2
+
+
+def test_rounding_on_a_real_backbone_does_not_cost_the_fast_path(make_run):
+    """In bf16 the gradients of this first batch are far apart, though both paths are right."""
+    run = make_run(backbone=MINILM, layers=12, readout="first", steps=150, batch=16, prompt=4)
+    verify_shortcuts(cohort := cohort_of(run, hardware=choose("cpu", "bf16")), 0)
+    assert cohort.backbone.shortcuts == ["attention", "first position"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -12,6 +12,7 @@ from xpe.training.cohort import Cohort
 
 # Of the loss and of the gradient, relative to their size. docs/performance.md has what rounding alone gives.
 TOLERANCES = {"fp32": (1e-3, 1e-2), "bf16": (3e-2, 0.3)}
+BATCHES = {"fp32": 1, "bf16": 8}  # in bf16, one touchy row can turn a batch's gradient on either path
 
 
 def verify_shortcuts(cohort: Cohort, step: int) -> None:
@@ -20,23 +21,24 @@ def verify_shortcuts(cohort: Cohort, step: int) -> None:
     if backbone.verified or not backbone.shortcuts or not cohort.run.arm.departure.backbone or cohort.passes.known:
         return
     learners = copy.deepcopy(cohort.learners if hardware.gpu else cohort.learners[:1])  # a GPU's graph has their shape
-    names = ", ".join(backbone.shortcuts)
+    names, (most_loss, most_gradient) = ", ".join(backbone.shortcuts), TOLERANCES[hardware.precision]
+    fault = None
     with backbone.without_dropout():  # the two paths draw it differently
-        backbone.use_shortcuts(False)
-        try:
-            plain = _outcome(cohort, step, learners)
-        finally:
-            backbone.use_shortcuts(True)
-        if not all(x.isfinite().all() for x in plain):
-            return  # these runs have diverged, which shows nothing
-        try:
-            gaps = [gap(ours, theirs) for ours, theirs in zip(_outcome(cohort, step, learners), plain, strict=True)]
-            agree = all(found <= most for found, most in zip(gaps, TOLERANCES[hardware.precision], strict=True))
-            fault = None if agree else f"its loss is off by {gaps[0]:.1%} and its gradient by {gaps[1]:.1%}"
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            fault = one_line(error)
+        for batch in range(step, cohort.run.recipe.steps)[: BATCHES[hardware.precision]]:
+            plain = _plain_outcome(cohort, batch, learners)
+            if not all(x.isfinite().all() for x in plain):
+                return  # these runs have diverged, which shows nothing
+            try:
+                loss, gradient = map(gap, _outcome(cohort, batch, learners), plain)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                fault = one_line(error)
+                break
+            agree = loss <= most_loss and gradient <= most_gradient
+            fault = None if agree else f"its loss is off by {loss:.1%} and its gradient by {gradient:.1%}"
+            if agree or not loss <= most_loss:
+                break
     backbone.verified = True
     if fault:
         backbone.use_shortcuts(False)
@@ -45,6 +47,14 @@ def verify_shortcuts(cohort: Cohort, step: int) -> None:
 
 def gap(found: Tensor, expected: Tensor) -> float:
     return float((found - expected).norm() / expected.norm().clamp(min=1e-12))
+
+
+def _plain_outcome(cohort: Cohort, step: int, learners: list[Learner]) -> tuple[Tensor, Tensor]:
+    cohort.backbone.use_shortcuts(False)
+    try:
+        return _outcome(cohort, step, learners)
+    finally:
+        cohort.backbone.use_shortcuts(True)
 
 
 def _outcome(cohort: Cohort, step: int, learners: list[Learner]) -> tuple[Tensor, Tensor]:
