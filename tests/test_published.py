@@ -24,27 +24,31 @@ from xpe.runs.store import Store
 from xpe.settings import digest
 
 SMALL = ROOT / "results" / "small"
+PROFILES = ("small", "whole")
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
 
 
 def texts(folder):
-    return {path.name: path.read_bytes() for path in [folder / "REPORT.md", *folder.glob("tables/*")]}
+    paths = [folder / "REPORT.md", *folder.glob("tables/*"), *folder.glob("pages/*")]
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
-def test_the_report_rebuilds_byte_for_byte_without_torch_or_a_network(tmp_path):
-    copy = shutil.copytree(SMALL, tmp_path / "results/small", ignore=shutil.ignore_patterns("*.safetensors", "tables"))
-    (copy / "REPORT.md").unlink()
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_report_rebuilds_byte_for_byte_without_torch_or_a_network(tmp_path, profile):
+    committed, left_out = ROOT / "results" / profile, ("*.safetensors", "*.pt", "tables", "pages", "REPORT.md")
+    copy = shutil.copytree(committed, tmp_path / "results" / profile, ignore=shutil.ignore_patterns(*left_out))
     code = """
 import socket, sys
 sys.modules["torch"] = socket.socket.connect = None
 from xpe.cli import main
 main()
 """
-    subprocess.run([sys.executable, "-c", code, "report", "--profile", "small"], cwd=tmp_path, check=True)
-    assert texts(copy) == texts(SMALL)
+    subprocess.run([sys.executable, "-c", code, "report", "--profile", profile], cwd=tmp_path, check=True)
+    assert texts(copy) == texts(committed)
+    assert len((copy / "REPORT.md").read_text().splitlines()) < 120
     stamps = [
         {png.name: re.search(rb"Comment.(\w{16})", png.read_bytes())[1] for png in f.glob("plots/*.png")}
-        for f in (copy, SMALL)
+        for f in (copy, committed)
     ]
     assert stamps[0] == stamps[1]
 
@@ -61,10 +65,11 @@ def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, inve
         patch.setattr(hub, "identify", lambda name, *a, **k: replace(identify(name, *a, **k), revision=revisions[name]))
         options = options_of("--profile", "small")
         planned = studies_for(load_scripts([f"0{i}" for i in range(1, 10)], options), options)
-    assert {s.name: (s.experiment, digest(s.setting), s.seeds, s.tuned_on) for s in planned} == {
-        s.name: (s.experiment, digest(s.setting), s.seeds, s.tuned_on) for s in saved.values()
+    assert {s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in planned} == {
+        s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in saved.values()
     }
     text = [place(study, list(saved.values()), store) for study in planned if study.setting.task.name == "sib200"]
+    assert all(tuple(saved[study.name].experiment.expects) == study.experiment.expects for study in text)
     items = plan([*text, *saved.values()], store)
     assert all(item.finished(store) for item in items)
     assert {path.parent.name for path in SMALL.glob("runs/*/run.json")} == {item.run.id for item in items}
@@ -76,27 +81,30 @@ def test_the_real_data_keeps_its_content(name, monkeypatch, fresh_tasks, tmp_pat
         pytest.skip(f"no {name} data; xpe fetch --profile small gets it")
     (tmp_path / name).symlink_to(REAL_DATA / name)  # without the cached table
     monkeypatch.setenv("XPE_DATA_DIR", str(tmp_path))
-    recorded = {study.setting.task.name: study.setting.task.content for study in load_studies(Store(SMALL))}
-    recorded["birmingham"] = "71a2bf3f64656671"  # the committed runs predate the fix of its ties
+    studies = [study for profile in PROFILES for study in load_studies(Store(ROOT / "results" / profile))]
+    recorded = {study.setting.task.name: study.setting.task.content for study in studies if study.cross_checked}
     assert tasks.identify(name).content == recorded[name]
 
 
 def test_the_readme_shows_the_reports_findings():
     section = (ROOT / "README.md").read_text().partition("## Findings")[2].partition("\n## ")[0]
-    shown = [[cell.strip() for cell in line.split("|")[2:-1]] for line in section.splitlines() if line.startswith("|")]
-    results = Results("small", ROOT / "results")
-    found = results.findings()
-    found["task"] = found["table"].str.rpartition("_")[2]
-    assert shown[2:] == found[["task", "comparison", "effect", "95% interval", "verdict"]].to_numpy().tolist()
-    assert len(found) == 18
-    assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
-    report = (SMALL / "REPORT.md").read_text()
-    assert all(interval in report for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
+    shown = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")]
+    rows, reports = {}, ""
+    for profile in PROFILES:
+        results = Results(profile, ROOT / "results")
+        found = results.findings().assign(task=lambda found: found["table"].str.rpartition("_")[2])
+        rows[profile] = found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
+        reports += b"".join(texts(results.store.root).values()).decode()
+        assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
+    on_the_bridge = [row for row in rows["small"] if row[2] and "XPE" not in row[0] and "independently" not in row[0]]
+    assert sorted(shown[2:]) == sorted(rows["whole"] + on_the_bridge)
+    assert all(interval in reports for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
 @needs_latex
-def test_every_latex_table_compiles_and_fits_a_page(tmp_path):
-    assert not typeset(SMALL / "tables", tmp_path)
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_latex_table_compiles_and_fits_a_page(tmp_path, profile):
+    assert not typeset(ROOT / "results" / profile / "tables", tmp_path)
 
 
 def test_the_supervised_table_names_the_languages_that_it_tuned_on():

@@ -44,7 +44,7 @@ def to_latex(shown: pd.DataFrame, caption: str, notes: str, label: str, rules: C
     lines = [r"% Needs \usepackage{booktabs}."]
     for i, part in enumerate(parts):
         name = re.sub("[^A-Za-z0-9]+", "-", f"{label}-{i + 1}" if i else label)
-        lines += [rf"\begin{{{kind}}}[tp]", r"\centering\scriptsize", r"\setlength{\tabcolsep}{4pt}"]
+        lines += [rf"\begin{{{kind}}}[tp]", r"\centering\scriptsize", r"\setlength{\tabcolsep}{3pt}"]
         lines += [rf"\caption{{{_latex(caption + ' (continued)' * bool(i))}}}", rf"\label{{tab:{name}}}"]
         lines += [r"\smallskip", *_tabular(part, rules), r"\par\smallskip"]
         lines += [rf"\parbox{{\linewidth}}{{\raggedright {_latex(notes)}}}", rf"\end{{{kind}}}"]
