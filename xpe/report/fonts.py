@@ -1,5 +1,6 @@
 """Fonts for a plot's text, in whatever script its names are."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from functools import cache
 from matplotlib import font_manager
 
 FAMILIES = ["STIXGeneral", "DejaVu Sans"]  # matplotlib's own: Times-like, as papers are, and one with more alphabets
+logging.getLogger("matplotlib.font_manager").setLevel("ERROR")  # a further font need not have a bold face
 
 
 @contextmanager

@@ -28,8 +28,9 @@ def trend(analysis: Analysis, setting: str) -> ByArm:
         y = [float(analysis.outcomes[name].scores[key].by_seed.mean()) for name in names]
         found = [effect({name: 1, first: -1}, analysis.outcomes, key) if name != first else None for name in names]
         found = found if analysis.study.seeds > 1 else [None] * len(names)
-        low = [level + each.low if each else own for each, own in zip(found, y, strict=True)]
-        high = [level + each.high if each else own for each, own in zip(found, y, strict=True)]
+        least, most = metric.bounds
+        low = [max(least, level + each.low) if each else own for each, own in zip(found, y, strict=True)]
+        high = [min(most, level + each.high) if each else own for each, own in zip(found, y, strict=True)]
         earliest = min(names, key=scored.index)
         label = f"{names[0]} to {names[-1]}"
         series.append(Series(label, colour(arms[earliest]), sorted(line), y, low, high))
