@@ -36,9 +36,12 @@ def in_order(events: pd.DataFrame) -> pd.DataFrame:
     as_before = (entities[1:] == entities[:-1]) & (times[1:] == times[:-1])
     is_tied = np.r_[False, as_before][: len(order)] | np.r_[as_before, False][: len(order)]
     order[is_tied] = _shuffled(events.iloc[order[is_tied]].set_axis(order[is_tied]))
-    ordered = events.iloc[order]
-    to_seconds = {"M": "datetime64[s]", "m": "timedelta64[s]"}
-    return ordered.astype({"time": to_seconds.get(times.dtype.kind, float)})
+    return events.iloc[order].astype({"time": fixed_dtype(events["time"], "s")})
+
+
+def fixed_dtype(column: pd.Series, unit: str) -> str:
+    """Dates and durations in `unit`, and other numbers as floats, however their file held them."""
+    return {"M": f"datetime64[{unit}]", "m": f"timedelta64[{unit}]"}.get(column.dtype.kind, "float64")
 
 
 def _shuffled(tied: pd.DataFrame) -> np.ndarray:
@@ -47,8 +50,7 @@ def _shuffled(tied: pd.DataFrame) -> np.ndarray:
     if "label" in tied:
         content.append("label")  # last, so that rows without it come in the same order
     tied = tied.sort_values(content, kind="stable")
-    times = tied["time"].to_numpy()
-    times = times.astype({"M": "datetime64[us]", "m": "timedelta64[us]"}.get(times.dtype.kind, "float64"))
+    times = tied["time"].to_numpy().astype(fixed_dtype(tied["time"], "us"))
     entities = tied["entity"].astype("category")
     draw = hash_array(entities.cat.categories.to_numpy(object))[entities.cat.codes]
     draw = hash_array(draw ^ times.view(np.uint64))

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import pandas as pd
 
-from xpe.data.order import SPLITS
+from xpe.data.order import SPLITS, fixed_dtype
 from xpe.data.reading.layout import Layout
 from xpe.errors import check_choice
 
@@ -110,6 +110,5 @@ def content_hash(frame: pd.DataFrame) -> str:
         elif pd.api.types.is_string_dtype(column):
             sha.update("\0".join(column.tolist()).encode())
         else:
-            kind = {"M": "datetime64[s]", "m": "timedelta64[s]"}.get(column.dtype.kind, "float64")
-            sha.update(column.to_numpy(kind).tobytes())
+            sha.update(column.to_numpy(fixed_dtype(column, "s")).tobytes())
     return sha.hexdigest()[:16]
