@@ -1,4 +1,4 @@
-"""A long delimited file with one row to a line, through Arrow, which is ten times as fast as going row by row."""
+"""A long delimited file with one row to a line, through Arrow, which is several times as fast as going row by row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
