@@ -63,7 +63,8 @@ def load_backbone(
         options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}  # to name the fault below
         read = partial(transformers.AutoModel.from_pretrained, config=config, **options)
         model, found = _fetch(spec, "weights", read)
-        prefix = next(name for name, each in model.named_modules() if each is text_tower(model))
+        tower = text_tower(model)
+        prefix = next(name for name, each in model.named_modules() if each is tower)
         if missing := sorted(key for key in found["missing_keys"] if key.startswith(prefix) and "pooler" not in key):
             raise UserError(f"the checkpoint of {spec.name} lacks {missing[0]}")
         for key, *_ in sorted(found["mismatched_keys"]):

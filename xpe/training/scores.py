@@ -51,13 +51,14 @@ def summarise(data: Data, predictions: Predictions) -> tuple[dict[str, Any], dic
         own = Predictions(predictions.positions[inside], predictions.log_p[inside])
         units = as_categories(examples["unit"][inside]).cat.codes  # in the order of their names
         constant = _constant(data, own.positions)
+        guessed = by_example(data, constant)
         arrays[f"{group}/weight"] = np.bincount(units)
-        for prefix, frame in {"": scored[inside], "constant_": by_example(data, constant)}.items():
+        for prefix, frame in {"": scored[inside], "constant_": guessed}.items():
             for metric, by_unit in frame.groupby(units).mean().items():
                 arrays[f"{group}/{prefix}{metric}"] = by_unit.to_numpy()
         by_block, labels = _by_block(data, own, units.to_numpy()), data.labels[own.positions]
         test[group] = _means(scored[inside]) | {metric: float(values.mean()) for metric, values in by_block.items()}
-        constants[group] = _means(by_example(data, constant))
+        constants[group] = _means(guessed)
         for metric, values in by_block.items():
             arrays[f"{group}/{metric}"] = values
             constants[group][metric] = _of_group(metric, constant.log_p, labels)
