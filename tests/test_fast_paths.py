@@ -1,8 +1,6 @@
 """Each shortcut against the plain computation. Those that need CUDA run where there is one."""
 
 import copy
-import gc
-import weakref
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -16,18 +14,20 @@ from xpe.bridges import layer_by_layer
 from xpe.model import attention, hardware, hub, loading, speedups
 from xpe.model.dropout import SharedDropout
 from xpe.model.loading import attention_kernel, load_backbone
+from xpe.settings import BRIDGES
 from xpe.training import verify
 from xpe.training.cohort import Cohort
 from xpe.training.inputs import backbone_for, data_for
 from xpe.training.optim import StackedAdafactor
+
+on_cuda = pytest.mark.parametrize("device", DEVICES[1:])
 
 
 def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
     """The cohort's losses and gradients against each run alone, row by row, through an untouched model."""
     stock = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager").to(cohort.hardware.device)
     for step in steps:
-        losses = cohort.backward(step, cohort.learners)
-        for learner, loss in zip(cohort.learners, losses, strict=True):
+        for learner, (loss, norm) in zip(cohort.learners, cohort.backward(step, cohort.learners), strict=True):
             plain, terms = copy.deepcopy(learner), []
             plain.zero_grad()
             for start, n, _ in cohort.windows[step].tolist():
@@ -45,6 +45,8 @@ def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
             expected = torch.cat(terms).mean()
             (expected * cohort.weights[step]).backward()
             torch.testing.assert_close(loss, expected, atol=1e-5, rtol=1e-5)
+            unclipped = torch.nn.utils.clip_grad_norm_(plain.parameters(), cohort.run.recipe.clip)
+            torch.testing.assert_close(norm, unclipped, atol=1e-5, rtol=1e-3)
             for ours, theirs in zip(learner.parameters(), plain.parameters(), strict=True):
                 torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-5, rtol=1e-3)
             learner.zero_grad()
@@ -61,10 +63,9 @@ def test_the_tuned_path_gives_the_stock_models_losses_and_gradients(make_run, ba
     assert_matches_stock(cohort_of(*runs, hardware=hardware.choose(device, "fp32")), backbones[name])
 
 
-@pytest.mark.filterwarnings("ignore:the backbone runs without CUDA graphs")
 @pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None), ("llama", None)])
 def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, monkeypatch, name, readout):
-    """Length buckets, layers traced once for all shapes, and the way on when a graph cannot be captured."""
+    """Length buckets, and layers traced once for all shapes."""
     graphs, compile_layers = [], speedups.compile_layers
 
     def backend(graph, inputs):
@@ -82,7 +83,7 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
     runs = [make_run(arm, name, task, layers=3, readout=readout, batch=16) for arm in (BASELINE, Arm(depth=1))]
     cohort = cohort_of(*runs, hardware=replace(CPU, compiled=True))
     load_backbone.cache_clear()
-    traced = len(graphs)
+    cohort.capturable, traced = False, len(graphs)
     # One for the like layers, and one for the last (xlmr) or the other kind (lfm2).
     assert traced == (1 if name == "llama" else 2)
     assert_matches_stock(cohort, backbones[name], steps=range(6))
@@ -92,29 +93,6 @@ def test_the_gpu_path_as_far_as_a_cpu_can_take_it(make_run, backbones, events, m
         cohort.backward(1, cohort.learners)
     assert len(graphs) == traced
     assert (cohort.run.prompt + cohort.passes.batch(cohort.windows[0], 6).codes.shape[1]) % 8 == 0
-
-
-@pytest.mark.filterwarnings("ignore")  # tracing warns of each Python value that it freezes, which is the point
-@pytest.mark.parametrize(("name", "readout"), [("bert", "mean"), ("llama", "last")])
-def test_a_graph_is_captured_once_for_each_shape_and_replayed_on_other_rows(
-    make_run, backbones, monkeypatch, name, readout
-):
-    """A trace stands in for a CUDA graph: it too records one pass, and never runs its Python again."""
-    captured = []
-
-    def capture(forward, example, pool):
-        captured.append(example[0].shape)
-        return torch.jit.trace(lambda x, lengths: forward(x, lengths), example, check_trace=False)
-
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
-    monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda *_: None)
-    monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
-    cohort = cohort_of(*(make_run(arm, name, layers=3, readout=readout, steps=30) for arm in (BASELINE, Arm(depth=1))))
-    monkeypatch.setattr(cohort.backbone, "graphed", speedups.Graphed(cohort.backbone._forward))
-    assert_matches_stock(cohort, backbones[name], steps=range(30))
-    assert not cohort.backbone.graphed.failed
-    assert 1 < len(captured) == len(set(cohort.longest)) < 30
 
 
 @pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("bert", "mean"), ("lfm2", "last"), ("llama", None)])
@@ -150,7 +128,7 @@ def test_a_backbone_that_cannot_be_compiled_still_trains(make_run, backbones, mo
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "adafactor"])
-def test_a_step_reads_nothing_back_from_the_device(make_run, optimiser):
+def test_a_step_reads_nothing_back_from_the_device(make_run, monkeypatch, optimiser):
     cohort = cohort_of(
         make_run(backbone="llama", optimiser=optimiser), make_run(Arm("mlp"), "llama", optimiser=optimiser)
     )
@@ -162,9 +140,7 @@ def test_a_step_reads_nothing_back_from_the_device(make_run, optimiser):
                 reads.append(func.__name__)
             return func(*args, **kwargs or {})
 
-    # Under a CUDA graph the backbone's Python does not run.
-    cohort.passes.backbone = copy.copy(cohort.backbone)
-    cohort.passes.backbone.graphed = lambda x, *_: x.cumsum(dim=1)
+    monkeypatch.setattr(cohort.backbone, "_forward", lambda x, _: x.cumsum(dim=1))  # a CPU's mask reads its input
     with Watch():
         cohort.step(0, cohort.learners)
         assert reads == []
@@ -226,28 +202,40 @@ def test_the_check_of_the_fast_path_passes_in_bf16(make_run, device):
     verify.verify_shortcuts(cohort := cohort_of(run, hardware=hardware.choose(device, "bf16")), 0)
     assert cohort.backbone.verified
     on_gpu = ["compiled", "graphs"] if device == "cuda" else []
-    assert cohort.backbone.shortcuts == ["attention", "first position", *on_gpu]
+    assert cohort.shortcuts == ["attention", "first position", *on_gpu]
 
 
-def test_an_evicted_graph_is_freed_at_once(monkeypatch):
-    class Graph:
-        def __init__(self):
-            self.itself = self
-            alive.append(weakref.ref(self))
+@on_cuda
+@pytest.mark.filterwarnings("error:training goes on without CUDA graphs")
+@pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("llama", None)])
+def test_graphs_train_as_python_does_with_the_same_random_draws(make_run, events, device, monkeypatch, name, readout):
+    noise = {"backbone_dropout": True, "head": "dense"} if readout else {"id_dropout": 0.5, "start_token": True}
+    task = "cldr" if readout else "birmingham"
+    runs = [make_run(Arm(bridge), name, task, readout=readout, steps=24, **noise) for bridge in BRIDGES]
+    graphed, plain = (cohort_of(*runs, hardware=hardware.choose(device, "fp32")) for _ in range(2))
+    plain.capturable = False
+    monkeypatch.setattr(plain.backbone, "pass_tokens", 300)  # so that longer batches take several passes
+    for step in range(24):
+        first = step // 16  # a run ends early
+        traces = [cohort.step(step, cohort.learners[first:]) for cohort in (graphed, plain)]
+        torch.testing.assert_close(*traces, atol=1e-4, rtol=2e-3)
+    (graphs,) = graphed.graphs.values()
+    assert set(graphs.captured) == set(map(graphed.passes.padded, graphed.longest[16:]))
 
-        def __call__(self, x, lengths):
-            return x
 
-    alive, graphed = [], speedups.Graphed(None)
-    monkeypatch.setattr(speedups, "MOST_GRAPHS", 2)
-    monkeypatch.setattr(graphed, "_capture", lambda *_: Graph())
-    gc.disable()
-    try:
-        for rows in (1, 2, 1, 3):
-            graphed(torch.ones(rows), None)
-        assert [graph() is not None for graph in alive] == [True, False, True]
-    finally:
-        gc.enable()
+@on_cuda
+def test_a_step_that_cannot_be_captured_still_trains(make_run, backbones, device):
+    def read_back(_, __, logits):
+        logits.sum().item()
+
+    cohort = cohort_of(make_run(layers=3), hardware=hardware.choose(device, "fp32"))
+    cohort.learners[0].readout.register_forward_hook(read_back)
+    with pytest.warns(UserWarning, match="without CUDA graphs"):
+        assert_matches_stock(cohort, backbones["bert"])
+    assert "graphs" not in cohort.shortcuts
+    assert torch.rand(1, device=device) < 1
+    assert_matches_stock(later := cohort_of(make_run(layers=3), hardware=cohort.hardware), backbones["bert"])
+    assert "graphs" in later.shortcuts
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -313,7 +301,7 @@ def test_shared_dropout_is_dropout():
 
 def test_the_backbones_dropout_is_on_only_where_asked_and_never_in_scoring(make_run):
     quiet, noisy = (cohort_of(make_run(backbone_dropout=on)) for on in (False, True))
-    assert abs(quiet.backward(0, quiet.learners) - noisy.backward(0, noisy.learners)) > 1e-4
+    assert abs(quiet.backward(0, quiet.learners) - noisy.backward(0, noisy.learners))[0, 0] > 1e-4
     scores = [cohort.passes.predict(cohort.learners[0], "dev").log_p for cohort in (quiet, noisy)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 

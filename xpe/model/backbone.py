@@ -28,7 +28,6 @@ class Backbone:
         self.causal, self.width, self.out_width = self._probe()
         self._check_padding()
         self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
-        self.graphed: speedups.Graphed | None = None
         self.switches: dict[str, Callable[[bool], None]] = {}  # for each shortcut that it has
         self.fast = True
         self.verified = False  # whether a step has shown that the shortcuts change nothing
@@ -38,15 +37,16 @@ class Backbone:
         """Vectors (rows, positions, width), padded on the right, to the last layer's (rows, positions, out_width)."""
         if self.model.training != (training and self.dropout):
             self.model.train(training and self.dropout)
-        if self.graphed and self.fast and x.requires_grad:
-            return self.graphed(x, lengths, self.model.training)
         return self._forward(x, lengths)
 
     @property
     def shortcuts(self) -> list[str]:
         """Those in use."""
-        graphs = ["graphs"] if self.graphed and not self.graphed.failed else []
-        return [*self.switches, *graphs] if self.fast else []
+        return list(self.switches) if self.fast else []
+
+    @property
+    def known(self) -> bool:
+        return self.model.config.model_type in speedups.KNOWN
 
     def use_shortcuts(self, fast: bool) -> None:
         self.fast = fast
@@ -72,8 +72,7 @@ class Backbone:
 
     def _add_shortcuts(self, first_only: bool) -> None:
         model, gpu = self.model, self.hardware.gpu
-        known = model.config.model_type in speedups.KNOWN
-        if known and self.stock_attention == ("sdpa" if gpu else "eager"):
+        if self.known and self.stock_attention == ("sdpa" if gpu else "eager"):
             self.switches["attention"] = partial(self._set_attention, attention.FUSED if gpu else attention.SHORT_ROWS)
         if first_only and model.config.model_type in speedups.BERT_LIKE:
             self.switches["first position"] = speedups.keep_first_position(model)
@@ -81,8 +80,6 @@ class Backbone:
         compiles = gpu or (self.hardware.compiled and not self.dropout)  # shared dropout cannot be traced
         if compiles and (switch := speedups.compile_layers(model, self.trial)):
             self.switches["compiled"] = switch
-        if known and gpu:
-            self.graphed = speedups.Graphed(self._forward)
 
     def _set_attention(self, name: str, on: bool) -> None:
         self.model.set_attn_implementation(name if on else self.stock_attention)

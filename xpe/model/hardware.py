@@ -35,13 +35,16 @@ class Hardware:
     def name(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.gpu else "cpu"
 
+    @property
+    def generator(self) -> torch.Generator:
+        return torch.cuda.default_generators[self.device.index] if self.gpu else torch.default_generator
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
     def seed(self, *keys: int) -> None:
         """Make the next random draws a function of `keys`. It costs a fraction of `torch.manual_seed`."""
-        generator = torch.cuda.default_generators[self.device.index] if self.gpu else torch.default_generator
-        generator.manual_seed(hash(keys) % 2**63)
+        self.generator.manual_seed(seed_of(*keys))
 
     def pass_tokens(self, activations_per_token: float) -> int:
         """How many tokens may go through the backbone at once."""
@@ -49,6 +52,10 @@ class Hardware:
             return CPU_PASS_TOKENS
         memory = torch.cuda.get_device_properties(self.device).total_memory
         return int(GPU_MEMORY_SHARE * memory / (activations_per_token * self.dtype.itemsize))
+
+
+def seed_of(*keys: int) -> int:
+    return hash(keys) % 2**63
 
 
 def choose(device: str = "auto", precision: str = "auto", compiled: bool = False) -> Hardware:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from xpe.data.fitted import Fitted
 from xpe.model.backbone import Backbone
 from xpe.model.encoders import CrossPromptEncoder, TransactionEncoder
+from xpe.model.hardware import seed_of
 from xpe.settings import Run
 
 Build = Callable[[], nn.Module]
@@ -53,7 +54,7 @@ class Learner(nn.Module):
 
     def seeded(self, part: int, build: Build) -> nn.Module:
         """So that a seed gives every arm the same source and readout."""
-        torch.default_generator.manual_seed(hash((self.run.seed, part)) % 2**63)
+        torch.default_generator.manual_seed(seed_of(self.run.seed, part))
         return build()
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
 """The training step of runs that see the same batches."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +16,11 @@ from xpe.model.assembly import build_learner
 from xpe.model.backbone import Backbone
 from xpe.model.learners import Learner
 from xpe.runs.store import Store
-from xpe.settings import Run
+from xpe.settings import BRIDGES, Run
 from xpe.training.features import features
+from xpe.training.graphs import Graphs
 from xpe.training.optim import build_optimiser
-from xpe.training.passes import Known, Passes
+from xpe.training.passes import Known, Passes, Rewind
 
 
 class Cohort:
@@ -40,6 +43,16 @@ class Cohort:
         sizes = windows[:, :, 1].clip(max=self.passes.most_outputs or recipe.length).sum(axis=1)
         self.weights = sizes / sizes.mean()
         self.windows = torch.tensor(windows, device=device)
+        self.loss_weights = torch.tensor(self.weights, dtype=torch.float32, device=device)
+        # A graph never runs Python again, and a user's bridge may count its calls or branch on a value.
+        self.capturable = self.hardware.gpu and backbone.known and all(each.arm.bridge in BRIDGES for each in runs)
+        self.graphs: dict[tuple[Learner, ...], Graphs] = {}  # of the learners that trained last
+
+    @property
+    def shortcuts(self) -> list[str]:
+        """Those in use."""
+        graphed = self.capturable and self.backbone.fast and not any(each.failed for each in self.graphs.values())
+        return (self.backbone.shortcuts if self.run.arm.departure.backbone else []) + ["graphs"] * graphed
 
     def recall_features(self, store: Store) -> None:
         """Take the backbone's part from the results folder, for every text that these runs will meet."""
@@ -52,27 +65,48 @@ class Cohort:
 
     def step(self, step: int, learners: Sequence[Learner]) -> Tensor:
         """Train `learners` on this step's batch. Returns each one's loss and gradient norm, (learners, 2)."""
-        losses = self.backward(step, learners)
-        norms = [nn.utils.clip_grad_norm_(each.parameters(), self.run.recipe.clip, foreach=True) for each in learners]
+        trace = self.backward(step, learners)
         share = self.schedule(step)
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * share
         self.optimiser.step()
         self.optimiser.zero_grad()
-        return torch.stack([losses, torch.stack(norms)], dim=1)
+        return trace
 
     def backward(self, step: int, learners: Sequence[Learner]) -> Tensor:
-        """Leave this step's gradients on `learners`, in as few passes as memory allows. Returns their losses."""
-        batch = self.passes.batch(self.windows[step], self.longest[step])
-        rows, length = batch.codes.shape[:2]
-        at_once = max(1, self.backbone.pass_tokens // (rows * (self.run.lead + length)))
-        noise = self.backbone.noise(rows, self.run.seed, step)
+        """Leave this step's clipped gradients on `learners`. Returns what `step` does."""
+        batch = self.windows[step], self.loss_weights[step], self.passes.padded(self.longest[step])
+        keys = self.run.seed, step
+        if "graphs" in self.shortcuts and (trace := self._graphs_of(*learners).replay(*batch, keys)) is not None:
+            return trace
+        noise = self.backbone.noise(self.windows.shape[1], *keys)
+        return self._backward(learners, *batch, partial(self.hardware.seed, *keys), noise)
+
+    def _graphs_of(self, *learners: Learner) -> Graphs:
+        if learners not in self.graphs:
+            parameters = [p for learner in learners for p in learner.parameters()]
+            self.graphs = {learners: Graphs(partial(self._backward, learners), parameters, self.hardware)}
+        return self.graphs[learners]
+
+    def _backward(
+        self,
+        learners: Sequence[Learner],
+        windows: Tensor,
+        weight: Tensor,
+        length: int,
+        rewind: Rewind,
+        noise: AbstractContextManager[Any] | None = None,
+    ) -> Tensor:
+        """In as few passes as memory allows."""
+        batch = self.passes.batch(windows, length)
+        at_once = max(1, self.backbone.pass_tokens // (len(windows) * (self.run.lead + length)))
         losses = []
         for part in np.array_split(np.arange(len(learners)), ceil(len(learners) / at_once)):
-            logits = self.passes.logits([learners[i] for i in part], batch, step, noise)
+            logits = self.passes.logits([learners[i] for i in part], batch, rewind, noise)
             losses.append(_losses(logits, batch.labels).sum(dim=(1, 2)) / (batch.labels != IGNORE).sum())
-            (losses[-1].sum() * float(self.weights[step])).backward()
-        return torch.cat(losses).detach()
+            (losses[-1].sum() * weight).backward()
+        norms = [nn.utils.clip_grad_norm_(each.parameters(), self.run.recipe.clip, foreach=True) for each in learners]
+        return torch.stack([torch.cat(losses).detach(), torch.stack(norms)], dim=1)
 
 
 def _losses(logits: Tensor, labels: Tensor) -> Tensor:

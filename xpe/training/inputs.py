@@ -31,7 +31,7 @@ def backbone_for(run: Run, hardware: Hardware) -> Backbone:
     seed = run.seed if run.arm.departure.backbone == "random" else None
     backbone = load_backbone(run.backbone, hardware, run.recipe.backbone_dropout, run.read_at == "first", seed)
     if hardware.gpu:
-        gc.collect()  # the previous backbone and its CUDA graphs refer to each other, and hold much of the GPU
+        gc.collect()  # the previous backbone refers to itself, as does a cohort with its CUDA graphs
     return backbone
 
 

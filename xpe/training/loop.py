@@ -129,7 +129,7 @@ class Trainer:
             seconds=progress.seconds + time.monotonic() - started,
             device=self.hardware.name,
             precision="+".join(progress.precisions),
-            shortcuts=cohort.backbone.shortcuts if member.run.arm.departure.backbone else [],
+            shortcuts=cohort.shortcuts,
         )
         self.store.finish(member.run, record, files)
 

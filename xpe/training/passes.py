@@ -1,7 +1,8 @@
 """Passes through the model. Runs that see the same batch are stacked along it, through one frozen backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -17,8 +18,9 @@ from xpe.settings import Run
 from xpe.training.scores import Predictions
 
 BUCKET = 8  # on a GPU, lengths are rounded up to a multiple of this, so that a few graphs serve every batch
-MOST_PADDING = 64  # tokens in a CPU's scoring pass
+CPU_PADDING, GPU_PADDING = 64, 4096  # tokens: in scoring, more padding than this costs more than another pass
 SOURCE, BACKBONE, READOUT = range(3)  # random streams
+Rewind = Callable[[int], object]  # starts one of them anew
 
 
 class Known(NamedTuple):
@@ -59,17 +61,21 @@ class Passes:
         return Predictions(positions[in_order], log_p[in_order])
 
     def _rows_in_a_pass(self, lengths: np.ndarray) -> int:
-        """Of rows that are longest first. On a CPU, padding costs more than another pass."""
+        """Of rows that are longest first."""
         if self.known is not None:
             return 4096
         sizes = self.run.lead + lengths[: max(1, self.backbone.pass_tokens // (self.run.lead + lengths[0]))]
         padding = (sizes[0] - sizes).cumsum()
-        return len(sizes) if self.hardware.gpu else int(np.count_nonzero(padding <= MOST_PADDING))
+        return int(np.count_nonzero(padding <= (GPU_PADDING if self.hardware.gpu else CPU_PADDING)))
+
+    def padded(self, longest: int) -> int:
+        if not self.hardware.gpu:
+            return int(longest)
+        return int(min(BUCKET * ceil((self.run.lead + longest) / BUCKET) - self.run.lead, self.limit))
 
     def batch(self, windows: Tensor, longest: int) -> Batch:
         """Gather windows (rows, 3). Padding repeats a row's last position; only the lengths tell it apart."""
-        if self.hardware.gpu:
-            longest = min(BUCKET * ceil((self.run.lead + longest) / BUCKET) - self.run.lead, self.limit)
+        longest = self.padded(longest)
         start, length, context = windows[:, :, None].unbind(1)
         offsets = torch.arange(longest, device=windows.device)
         at = start + torch.minimum(offsets, length - 1)
@@ -81,25 +87,25 @@ class Passes:
         self,
         learners: Sequence[Learner],
         batch: Batch,
-        step: int | None = None,
+        rewind: Rewind | None = None,
         noise: AbstractContextManager[Any] | None = None,
     ) -> Tensor:
-        """One pass, giving (learners, rows, outputs, classes). With a `step` it is a training pass.
+        """One pass, giving (learners, rows, outputs, classes). With `rewind` it is a training pass.
 
-        Every random draw is seeded by the seed and the step, so no neighbour and no restart can move it.
+        Each learner draws from the start of a stream, so no neighbour and no restart can move its draws.
         """
-        training, keys = step is not None, (self.run.seed, step or 0)
+        training, rewind = rewind is not None, rewind or partial(self.hardware.seed, self.run.seed, 0)
         for learner in learners:
             if learner.training != training:
                 learner.train(training)
         if self.known is None:
-            features = self.features(learners, batch, keys, training, noise).chunk(len(learners))
+            features = self.features(learners, batch, rewind, training, noise).chunk(len(learners))
         else:
             rows = torch.searchsorted(self.known.starts, batch.positions.contiguous())
             features = (self.known.features[rows],) * len(learners)
         logits = []
         for learner, own in zip(learners, features, strict=True):
-            self.hardware.seed(*keys, READOUT)
+            rewind(READOUT)
             logits.append(learner.readout(own))
         return torch.stack(logits)
 
@@ -107,20 +113,20 @@ class Passes:
         self,
         learners: Sequence[Learner],
         batch: Batch,
-        keys: tuple[int, int] = (0, 0),
+        rewind: Rewind = lambda stream: None,
         training: bool = False,
         noise: AbstractContextManager[Any] | None = None,
     ) -> Tensor:
         """What the readouts get, (learners × rows, outputs, width)."""
         vectors = []
         for learner in learners:
-            self.hardware.seed(*keys, SOURCE)
+            rewind(SOURCE)
             with self.hardware.autocast():
                 vectors.append(learner(batch.codes, batch.numbers).to(self.hardware.dtype))
         hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone)
         lengths = (self.run.lead + batch.lengths).repeat(len(learners))
         if self.run.arm.departure.backbone:
-            self.hardware.seed(*keys, BACKBONE)
+            rewind(BACKBONE)
             with noise or nullcontext():
                 hidden = self.backbone(hidden, lengths, training)
         return learners[0].read(hidden, lengths)

@@ -18,10 +18,10 @@ BATCHES = {"fp32": 1, "bf16": 8}  # in bf16, one touchy row can turn a batch's g
 def verify_shortcuts(cohort: Cohort, step: int) -> None:
     """On a mismatch, the backbone goes on without them. It takes copies, and leaves the cohort as it was."""
     backbone, hardware = cohort.backbone, cohort.hardware
-    if backbone.verified or not backbone.shortcuts or not cohort.run.arm.departure.backbone or cohort.passes.known:
+    if backbone.verified or not cohort.shortcuts or not cohort.run.arm.departure.backbone or cohort.passes.known:
         return
-    learners = copy.deepcopy(cohort.learners if hardware.gpu else cohort.learners[:1])  # a GPU's graph has their shape
-    names, (most_loss, most_gradient) = ", ".join(backbone.shortcuts), TOLERANCES[hardware.precision]
+    learners = copy.deepcopy(cohort.learners[: 2 if hardware.gpu else 1])
+    names, (most_loss, most_gradient) = ", ".join(cohort.shortcuts), TOLERANCES[hardware.precision]
     fault = None
     with backbone.without_dropout():  # the two paths draw it differently
         for batch in range(step, cohort.run.recipe.steps)[: BATCHES[hardware.precision]]:
@@ -61,7 +61,12 @@ def _outcome(cohort: Cohort, step: int, learners: list[Learner]) -> tuple[Tensor
     """The losses, and the gradients that came back through the backbone, or else the readouts'."""
     for learner in learners:
         learner.zero_grad()
-    losses = cohort.backward(step, learners)
-    named = [(name, p.grad) for learner in learners for name, p in learner.named_parameters() if p.grad is not None]
+    losses, norms = cohort.backward(step, learners).unbind(1)
+    named = [
+        (name, p.grad * norm.clamp(min=cohort.run.recipe.clip))  # as before clipping, which would hide a wrong size
+        for learner, norm in zip(learners, norms, strict=True)
+        for name, p in learner.named_parameters()
+        if p.grad is not None
+    ]
     through = [grad for name, grad in named if not name.startswith("readout.")]
     return losses, torch.cat([grad.flatten() for grad in through or [grad for _, grad in named]])
