@@ -1,12 +1,17 @@
 """The readout alone, on features that are read once."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import numpy as np
 import pytest
 from conftest import train
 
 from xpe import Arm
 from xpe.model.backbone import Backbone
+from xpe.runs.store import Store
 from xpe.training import loop
+from xpe.training.features import features
 from xpe.training.inputs import data_for
 
 ALONE = Arm(control="no_prompt")
@@ -41,3 +46,19 @@ def test_features_are_not_kept_with_dropout_nor_shared_between_depths(make_run, 
     rows_read.clear()
     train(tmp_path, make_run(ALONE, layers=2))
     assert sum(rows_read) > 1000
+
+
+def test_two_workers_share_the_reading(make_run, tmp_path):
+    windows = np.array([(start, 3 + start % 4, 0) for start in range(20)])
+    run, both_reading, lengths = make_run(ALONE), Barrier(2, timeout=20), []
+
+    def read(alike):
+        lengths.append(alike[0, 1])
+        if len(lengths) <= 2:
+            both_reading.wait()
+        return alike[:, :2].astype(np.float32)
+
+    with ThreadPoolExecutor(2) as pool:
+        for found in pool.map(lambda _: features(run, "fp32", windows, read, Store(tmp_path)), range(2)):
+            np.testing.assert_array_equal(found, windows[:, :2])
+    assert sorted(lengths) == [3, 4, 5, 6]

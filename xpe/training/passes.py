@@ -133,11 +133,9 @@ class Passes:
 
     @torch.no_grad()
     def read_texts(self, learner: Learner, windows: np.ndarray) -> np.ndarray:
-        """The features of texts, (texts, width). Each pass has one length, so that no text depends on the others."""
-        result = np.empty((len(windows), self.backbone.out_width), np.float32)
-        for length in np.unique(windows[:, 1]):
-            alike = np.flatnonzero(windows[:, 1] == length)
-            for rows in np.array_split(alike, min(len(alike), ceil(len(alike) * length / self.backbone.pass_tokens))):
-                batch = self.batch(torch.tensor(windows[rows], device=self.hardware.device), length)
-                result[rows] = self.features([learner], batch)[:, 0].cpu().numpy()
-        return result
+        """The features of texts, (texts, width). They have one length, so that no text depends on the others."""
+        length, found = windows[0, 1], []
+        for rows in np.array_split(windows, min(len(windows), ceil(len(windows) * length / self.backbone.pass_tokens))):
+            batch = self.batch(torch.tensor(rows, device=self.hardware.device), length)
+            found.append(self.features([learner], batch)[:, 0].cpu().numpy())
+        return np.concatenate(found)
