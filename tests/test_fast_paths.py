@@ -195,6 +195,14 @@ def test_a_fast_path_that_is_wrong_is_dropped_and_the_record_says_so(make_run, t
     assert ("goes on without it" in capsys.readouterr().err) == bool(fault)
 
 
+def test_an_arm_whose_gradient_is_touchy_does_not_cost_the_sweep_its_fast_path(make_run, capsys):
+    load_backbone.cache_clear()
+    cohort = cohort_of(make_run(Arm(layernorm=False), "xlmr", readout="first"))
+    cohort.learners[0].source.register_forward_hook(lambda _, __, prompt: prompt * (1 + cohort.backbone.fast))
+    verify.verify_shortcuts(cohort, 0)
+    assert (cohort.backbone.verified, cohort.shortcuts, capsys.readouterr().err) == (True, ["first position"], "")
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_check_of_the_fast_path_passes_in_bf16(make_run, device):
     load_backbone.cache_clear()

@@ -31,8 +31,7 @@ class Cohort:
         self.backbone, self.data, self.hardware = backbone, data, backbone.hardware
         self.passes = Passes(run, backbone, data)
         recipe, device = run.recipe, self.hardware.device
-        out_width = backbone.out_width if run.arm.departure.backbone else backbone.width
-        self.learners = [build_learner(each, data.fitted, backbone.width, out_width).to(device) for each in runs]
+        self.learners = [self.learner_for(each) for each in runs]
         groups = [group for learner in self.learners for group in learner.parameter_groups()]
         self.optimiser, self.schedule = build_optimiser(recipe, groups)
 
@@ -53,6 +52,10 @@ class Cohort:
         """Those in use."""
         graphed = self.capturable and self.backbone.fast and not any(each.failed for each in self.graphs.values())
         return (self.backbone.shortcuts if self.run.arm.departure.backbone else []) + ["graphs"] * graphed
+
+    def learner_for(self, run: Run) -> Learner:
+        out_width = self.backbone.out_width if run.arm.departure.backbone else self.backbone.width
+        return build_learner(run, self.data.fitted, self.backbone.width, out_width).to(self.hardware.device)
 
     def recall_features(self, store: Store) -> None:
         """Take the backbone's part from the results folder, for every text that these runs will meet."""

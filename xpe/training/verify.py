@@ -1,13 +1,14 @@
 """Nobody can try every device and backbone, so the first step checks the shortcuts against the plain model."""
 
-import copy
 import sys
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from xpe.errors import one_line
 from xpe.model.learners import Learner
+from xpe.settings import Arm
 from xpe.training.cohort import Cohort
 
 # Of the loss and of the gradient, relative to their size. docs/performance.md has what rounding alone gives.
@@ -16,11 +17,15 @@ BATCHES = {"fp32": 1, "bf16": 8}  # in bf16, one touchy row can turn a batch's g
 
 
 def verify_shortcuts(cohort: Cohort, step: int) -> None:
-    """On a mismatch, the backbone goes on without them. It takes copies, and leaves the cohort as it was."""
+    """On a mismatch, the backbone goes on without them. It leaves the cohort as it was.
+
+    The bridge is the baseline whatever the cohort trains: behind some others, rounding alone turns the gradient.
+    """
     backbone, hardware = cohort.backbone, cohort.hardware
     if backbone.verified or not cohort.shortcuts or not cohort.run.arm.departure.backbone or cohort.passes.known:
         return
-    learners = copy.deepcopy(cohort.learners[: 2 if hardware.gpu else 1])
+    baseline = replace(cohort.run, arm=Arm(control=cohort.run.arm.control))
+    learners = [cohort.learner_for(replace(baseline, seed=seed)) for seed in range(2 if hardware.gpu else 1)]
     names, (most_loss, most_gradient) = ", ".join(cohort.shortcuts), TOLERANCES[hardware.precision]
     fault = None
     with backbone.without_dropout():  # the two paths draw it differently
