@@ -8,6 +8,7 @@ import pytest
 from conftest import train
 
 from xpe import Arm
+from xpe.launch.cost import flop_in_turn
 from xpe.model.backbone import Backbone
 from xpe.runs.store import Store
 from xpe.training import loop
@@ -62,3 +63,10 @@ def test_two_workers_share_the_reading(make_run, tmp_path):
         for found in pool.map(lambda _: features(run, "fp32", windows, read, Store(tmp_path)), range(2)):
             np.testing.assert_array_equal(found, windows[:, :2])
     assert sorted(lengths) == [3, 4, 5, 6]
+
+
+def test_the_forecast_counts_the_tokens_that_a_sweep_reads(make_run):
+    runs = [make_run(ALONE, seed=seed, steps=5000) for seed in range(3)]
+    tokens = sum(rows[:, 1].sum() for rows in data_for(runs[0]).sequences.values())
+    weights = 2 * (4 * 32 * 32 + 2 * 32 * 64)  # of two layers
+    assert sum(flop_in_turn(runs)) == pytest.approx(2 * weights * tokens, rel=0.05)

@@ -1,5 +1,6 @@
 """What a run costs, in its backbone's matmul FLOP and in disk. The sizes behind it are worked out once and kept."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from xpe.data.tasks import table_of
 from xpe.data.windows import scoring_windows
 from xpe.errors import explained
 from xpe.settings import Arm, Pretrained, Run
+from xpe.training.features import reads_bare_texts
 
 SAMPLE = 1000  # texts of each split that are tokenised to estimate the rest
 
@@ -20,6 +22,7 @@ SAMPLE = 1000  # texts of each split that are tokenised to estimate the rest
 class Cost(NamedTuple):
     training: float  # without an early stop, and with its scorings of dev
     test: float
+    reading: float  # one pass over every split
 
 
 class Size(NamedTuple):
@@ -31,8 +34,22 @@ class Size(NamedTuple):
 
 def flop(run: Run, share: float | None = None) -> float:
     """A `share` of its training, or else all of it and the test. A control counts as its share of an ordinary run."""
-    cost = _cost(replace(run, arm=Arm(sources=run.arm.sources), seed=0, lr=0.0, parent=None))
+    bare = reads_bare_texts(run)
+    arm = Arm(sources=run.arm.sources, control=run.arm.control if bare else None)
+    cost = _cost(replace(run, arm=arm, seed=0, lr=0.0, parent=None))
+    if bare:
+        return cost.reading * (1 if share is None else share)
     return run.arm.departure.cost * (cost.training + cost.test if share is None else share * cost.training)
+
+
+def flop_in_turn(runs: Iterable[Run]) -> Iterator[float]:
+    """Each one's, where only the first pays for reading bare texts."""
+    read = set()
+    for run in runs:
+        texts = run.task, run.arm.sources, run.backbone
+        yield 0.0 if reads_bare_texts(run) and texts in read else flop(run)
+        if reads_bare_texts(run):
+            read.add(texts)
 
 
 def disk(run: Run) -> float:
@@ -81,7 +98,7 @@ def _cost(run: Run) -> Cost:
     epochs = recipe.steps * recipe.batch / sizes["train"].rows
     evaluations = min(recipe.evaluations or max(epochs, 1), recipe.steps)
     # With frozen weights, the backward pass costs what the forward pass does.
-    return Cost(2 * epochs * forward["train"] + evaluations * forward["dev"], forward["test"])
+    return Cost(2 * epochs * forward["train"] + evaluations * forward["dev"], forward["test"], sum(forward.values()))
 
 
 def _weights(spec: Pretrained) -> int:

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from xpe.data.cache import remembered
 from xpe.errors import UserError
-from xpe.launch.cost import disk, flop
+from xpe.launch.cost import disk, flop, flop_in_turn
 from xpe.launch.options import Options
 from xpe.runs.plan import Item
 from xpe.runs.store import Store
@@ -26,8 +26,7 @@ def forecast(todo: Sequence[Item], options: Options) -> str:
     speeds = {_kind(item.run): item.run for item in todo}
     found = {kind: _recorded(run, options) or _measured(options) for kind, run in speeds.items()}
     by_arm = defaultdict(list)
-    for item in todo:
-        work = flop(item.run)
+    for item, work in zip(todo, flop_in_turn(item.run for item in todo), strict=True):
         by_arm[item.label].append((work / 1e12, work / found[_kind(item.run)][0] / 3600, disk(item.run) / 1e9))
     rows = [(label, len(each), *map(sum, zip(*each, strict=True))) for label, each in by_arm.items()]
     tflop, hours, gigabytes = (sum(run[i] for each in by_arm.values() for run in each) for i in range(3))
