@@ -46,7 +46,9 @@ class Experiment:
     paper_recipe: bool = False  # under the paper profile, take the paper's rates and the backbone's dropout
     paper_only: tuple[str, ...] = ()  # arms that the smaller profiles leave out
     tune_on: str | None = None  # go on to tune each run on each language of this group, and score that
-    published: dict[str, dict[str, float]] = field(default_factory=dict)  # "method, source" → group → figure
+    published: dict[str, dict[str, float]] = field(
+        default_factory=dict
+    )  # "method, source", arm or not → group → figure
     published_on: str = ""  # the backbone of those figures
     note: str = ""
     expects: tuple[Expect, ...] = ()  # one for each claim; without any, the table has verdicts and no answer
@@ -65,7 +67,7 @@ class Experiment:
         for name, numbers in [*self.contrasts.items(), *self.published.items()]:
             if not (isinstance(numbers, dict) and numbers and all(map(_is_number, numbers.values()))):
                 raise UserError(f"{name!r} must map at least one name to a number, not {numbers!r}")
-        named = {*self.references, *self.references.values(), *self.published, *self.paper_only}
+        named = {*self.references, *self.references.values(), *self.paper_only}
         named = named.union(*self.contrasts.values())
         if unknown := (named | (set(self.headline) - set(self.contrasts))) - set(self.arms):
             raise UserError(f"the experiment names arms that it does not have: {', '.join(sorted(unknown))}")
@@ -115,7 +117,9 @@ class Experiment:
             headline=(),
             expects=(),
             paper_only=(),
-            published={name: figures for name, figures in self.published.items() if name in arms},
+            published={
+                name: figures for name, figures in self.published.items() if name in arms or name not in self.arms
+            },
         )
         before, after = self.pairs | self.contrasts, part.pairs | part.contrasts
         expects = tuple(each for each in self.expects if after.get(each.comparison) == before[each.comparison])

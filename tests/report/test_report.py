@@ -220,3 +220,13 @@ def test_ids_do_not_move():
     newer = {"freeze_encoder": False, "recipe": (), "id_dropout": 0, "start_token": False}
     assert {name: each.pop(name) for each in defaults for name in newer if name in each} == newer
     assert digest(list(map(repr, defaults))) == "f4934b546b3de1a6"
+
+
+def test_published_figures_of_methods_that_were_not_run_stand_beside_ours(tmp_path):
+    def score(run):
+        return np.full(40, 33.0)
+
+    report(tmp_path, load_script("11")[1].experiment.on("text"), score, seeds=2, low_performing=score)
+    row = pd.read_csv(tmp_path / "tables/t_toy_published.csv").set_index("target").loc["low_performing"].dropna()
+    figures = {"readout alone mean": 33, "SPT published": 36.0, "XPE published": 39.1}
+    assert row.to_dict() == {"source": "joshi5", **figures, "precision": "fp32"}

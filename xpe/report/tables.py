@@ -83,6 +83,13 @@ def beside_published(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The paper's layout, as numbers and as text: a row for each source and target, and a column for each method."""
     experiment, (primary, metric) = analysis.study.experiment, analysis.primary
     rows = analysis.table.query("metric == @metric and group != 'source'")
+    quoted = [
+        {"arm": name, "group": group, "published": figure}
+        for name, figures in experiment.published.items()
+        for group, figure in figures.items()
+        if name not in experiment.arms
+    ]
+    rows = pd.DataFrame([*rows.to_dict("records"), *quoted])
     rows = rows.assign(**rows["arm"].str.extract("(?P<method>.*?)(?:, (?P<source>.*))?$").fillna(""))
     order = pd.MultiIndex.from_product([rows["source"].unique(), dict.fromkeys([primary, *rows["group"]])])
     wide = rows.pivot(index=["source", "group"], columns="method", values=["mean", "published"])
@@ -91,7 +98,7 @@ def beside_published(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     shown = {("", "source → target"): [" → ".join(filter(None, key)) for key in wide.index]}
     ours = f"Ours, {backbone_name(analysis.study.setting).rpartition('/')[2]}"
     for side, heading in {"mean": ours, "published": f"Published, {experiment.published_on}".strip(", ")}.items():
-        for method in rows["method"].unique():
+        for method in rows.loc[rows["arm"].isin(experiment.arms) | (side == "published"), "method"].unique():
             numbers[f"{method} {side}"] = wide[side, method].tolist()
             shown[heading, method] = [cells.number(value, metric) or "–" for value in wide[side, method]]
     return pd.DataFrame(numbers), pd.DataFrame(shown)
