@@ -46,10 +46,8 @@ class Experiment:
     paper_recipe: bool = False  # under the paper profile, take the paper's rates and the backbone's dropout
     paper_only: tuple[str, ...] = ()  # arms that the smaller profiles leave out
     tune_on: str | None = None  # go on to tune each run on each language of this group, and score that
-    published: dict[str, dict[str, float]] = field(
-        default_factory=dict
-    )  # "method, source", arm or not → group → figure
-    published_on: str = ""  # the backbone of those figures
+    published: dict[str, dict[str, float]] = field(default_factory=dict)  # "method, source" → group → figure
+    published_on: str = ""  # the backbone of those figures, whose methods need not be arms
     note: str = ""
     expects: tuple[Expect, ...] = ()  # one for each claim; without any, the table has verdicts and no answer
 
@@ -109,6 +107,7 @@ class Experiment:
         arms = {name: arm for name, arm in self.arms.items() if arm.suits(kind) and name not in left_out}
         if not arms:
             return None
+        dropped = self.arms.keys() - arms.keys()
         part = replace(
             self,
             arms=arms,
@@ -117,9 +116,7 @@ class Experiment:
             headline=(),
             expects=(),
             paper_only=(),
-            published={
-                name: figures for name, figures in self.published.items() if name in arms or name not in self.arms
-            },
+            published={name: figures for name, figures in self.published.items() if name not in dropped},
         )
         before, after = self.pairs | self.contrasts, part.pairs | part.contrasts
         expects = tuple(each for each in self.expects if after.get(each.comparison) == before[each.comparison])

@@ -26,7 +26,8 @@ def features(run: Run, precision: str, windows: np.ndarray, read: Read, store: S
     """A row for each of `windows` (texts, 3), which are distinct and rising. `read` makes those that no run has yet."""
     room = run.recipe.length, run.recipe.prompt
     name = digest([run.task, run.arm.sources, run.backbone, room, run.read_at, precision, run.method])
-    lengths, found = windows[:, 1], {}
+    lengths = windows[:, 1]
+    found: dict[int, np.ndarray] = {}
     for wait in (False, True):  # first the lengths that no other process is reading
         for length in sorted(set(lengths.tolist()) - found.keys()):
             with suppress(Timeout), store.lock(f"features-{name}-{length}").acquire(blocking=wait):
