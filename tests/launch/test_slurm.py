@@ -17,13 +17,10 @@ from conftest import ROOT, tables
 from xpe.launch.jobs import Job, ask, largest_array
 
 CONF = Path(os.environ.get("SLURM_CONF", "/nonexistent"))
-pytestmark = [
-    pytest.mark.xdist_group("slurm"),  # one after another, since each waits for an empty queue
-    pytest.mark.skipif(
-        not (CONF.exists() and "ClusterName=local" in CONF.read_text()),
-        reason='no trial cluster; start one with eval "$(MAX_ARRAY_SIZE=3 slurm/local-cluster up DIR)"',
-    ),
-]
+pytestmark = pytest.mark.skipif(
+    not (CONF.exists() and "ClusterName=local" in CONF.read_text()),
+    reason='no trial cluster; start one with eval "$(MAX_ARRAY_SIZE=3 slurm/local-cluster up DIR)"',
+)
 
 
 @pytest.fixture
@@ -38,9 +35,8 @@ def clone(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     yield folder
     torch.set_num_threads(threads)
-    ours = [line.split()[0] for line in ask("squeue", "-h", "-o", "%F %Z").splitlines() if str(tmp_path) in line]
-    subprocess.run(["scancel", *ours], capture_output=True)
-    until(lambda: not queue())
+    subprocess.run(["scancel", *queue()], capture_output=True)
+    finish()
 
 
 @pytest.fixture
@@ -48,16 +44,19 @@ def tiny(backbones):
     return ["--profile", "quick", "--backbone", backbones["bert"], "--device", "cpu", "--steps", "10"]
 
 
-def until(condition, seconds=400):
+def until(condition, seconds=400, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 
-def queue(*options):
-    return ask("squeue", "-h", "-r", "-o", "%i", *options).split()
+def queue():
+    """This test's jobs: other tests share the cluster."""
+    return [
+        line.split()[0] for line in ask("squeue", "-h", "-r", "-o", "%i %Z").splitlines() if str(Path.cwd()) in line
+    ]
 
 
 def sbatch(*words, before=()):
@@ -65,7 +64,7 @@ def sbatch(*words, before=()):
 
 
 def finish():
-    until(lambda: not queue())
+    until(lambda: not queue(), pause=0.5)
 
 
 def run(*words):
@@ -277,7 +276,7 @@ refuse() { echo "sbatch: error: $1" >&2; exit 1; }
 [ -n "$ON_A_NODE" ] && [ -e "$(dirname "$0")/login-only" ] && refuse "Access/permission denied"
 grep -qE -- '--(mem|gres)=' <<< "$options" && refuse "no --mem or --gres here"
 last=$(sed -n 's/.*--array=0-\([0-9]*\).*/\1/p' <<< "$options")
-total=$(( $(squeue -h -r | wc -l) + ${last:-0} + 1 ))
+total=$(( $(squeue -h -r -o %Z | grep -cF "$(dirname "$(dirname "$0")")") + ${last:-0} + 1 ))
 [ $total -gt 4 ] && touch "$(dirname "$0")/refused" && refuse "QOSMaxSubmitJobPerUserLimit"
 exec SBATCH_ITSELF "$@"
 """
