@@ -75,7 +75,7 @@ def fit_events(table: Events) -> Fitted:
         table,
         classes,
         next=table.next,
-        binary=not table.next and len(classes) == 2,
+        binary=table.binary,
         vocabularies={name: list(times.index[times >= RARE]) for name, times in seen.items()},
         bins=bins,
         scales=scales,

@@ -9,6 +9,7 @@ from xpe.report.palette import colour
 from xpe.report.panels import ByArm, Series
 from xpe.report.verdicts import effect
 from xpe.runs.metrics import METRICS
+from xpe.settings import digest
 
 Line = dict[float, str]  # the field's value → the arm
 
@@ -51,10 +52,6 @@ def _varying(analysis: Analysis, names: list[str]) -> tuple[str, list[Line]]:
             del values["context"]  # it follows the length
         for field, value in values.items():
             if isinstance(value, int | float) and not isinstance(value, bool):
-                lines[field][repr({other: _plain(values[other]) for other in values if other != field})][value] = name
+                lines[field][digest([value for other, value in values.items() if other != field])][value] = name
     long = {field: [line for line in found.values() if len(line) >= 3] for field, found in lines.items()}
     return max(long.items(), key=lambda pair: sum(map(len, pair[1])), default=("", []))
-
-
-def _plain(value: Any) -> Any:
-    return float(value) if isinstance(value, int) else value  # 2 and 2.0 are one setting
