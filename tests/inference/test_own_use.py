@@ -213,4 +213,4 @@ def test_a_wheel_runs_the_experiments_in_an_empty_folder(backbones, tmp_path):
     assert (empty / "results/quick/tables/03_activation_cldr.tex").exists()
     assert (site / "xpe/py.typed").exists()
     assert set(os.listdir(site / "xpe/data/builtin")) >= set(os.listdir(ROOT / "xpe/data/builtin"))
-    assert len(list(site.glob("xpe/experiments/[0-9]*.py"))) == 10
+    assert {path.name for path in ROOT.glob("experiments/*.py")} <= set(os.listdir(site / "xpe/experiments"))

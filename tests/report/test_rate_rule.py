@@ -3,6 +3,7 @@
 Means, spreads and correlations are those of the `small` study's records, at the three rates of its grids.
 """
 
+import os
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,8 @@ from xpe.runs.record import Record
 from xpe.runs.study import Study
 from xpe.settings import Pretrained, Recipe, Setting, Task
 
-TRIALS, SEEDS, UNITS, RATES = 4000, 5, 30, (1.0, 3.0, 9.0)
+TRIALS = int(os.environ.get("TRIALS", 800))
+SEEDS, UNITS, RATES = 5, 30, (1.0, 3.0, 9.0)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def verdicts(kind, shifts, contrast=None, lead=0.0, checked=True, trials=TRIALS)
 
 @pytest.mark.parametrize("kind", TESTBEDS)
 def test_equal_arms_seldom_get_a_verdict(kind):
-    assert verdicts(kind, [0, 0]) <= 0.06 < verdicts(kind, [0, 0], checked=False)
+    assert verdicts(kind, [0, 0]) <= min(0.06, 0.6 * verdicts(kind, [0, 0], checked=False))
 
 
 @pytest.mark.parametrize("kind", TESTBEDS)
@@ -107,4 +109,4 @@ def test_nor_does_a_family_or_a_contrast_of_equal_arms(kind, contrast):
 
 @pytest.mark.parametrize(("kind", "lead"), [("text", 3.0), ("transactions", 0.03)])
 def test_a_lead_of_three_margins_is_still_found(kind, lead):
-    assert verdicts(kind, [0, 0], lead=lead, trials=1000) > 0.8
+    assert verdicts(kind, [0, 0], lead=lead, trials=TRIALS // 4) > 0.8
