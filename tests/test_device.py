@@ -59,12 +59,11 @@ def test_a_killed_sweep_resumes(xpe, backbones, tmp_path, device):
 @pytest.mark.parametrize(
     ("card", "build", "said"),
     [
-        ("NVIDIA A100, 535.104, 8.0", "13.0", "needs a newer driver than 535. Run `make setup CUDA=cu126`"),
-        ("Tesla V100, 580.65, 7.0", "13.0", "no kernels for this GPU. Run `make setup CUDA=cu126`"),
-        ("NVIDIA B200, 580.65, 10.0", "12.6", "no kernels for this GPU. Run `make setup CUDA=cu130`"),
-        ("NVIDIA H100, 580.65, 9.0", None, "built without CUDA. Run `make setup CUDA=cu130`"),
-        ("Tesla K80, 470.82, 3.7", "12.6", "Ask for driver 525"),
-        ("NVIDIA H100, 580.65, 9.0", "13.0", "RuntimeError: busy. Try another GPU"),
+        ("NVIDIA A100, 535.104, 8.0", "13.2", "its driver is 535.104. Ask for driver 580"),
+        ("Tesla V100, 580.65, 7.0", "13.2", "no kernels for a GPU before Turing"),
+        ("NVIDIA H100, 580.65, 9.0", None, "built without CUDA"),
+        ("Tesla K80, 470.82", "13.2", "Ask for driver 580"),
+        ("NVIDIA H100, 580.65, 9.0", "13.2", "RuntimeError: busy. Try another GPU"),
     ],
 )
 def test_a_gpu_that_torch_cannot_use_is_explained_and_not_swapped_for_the_cpu(tmp_path, monkeypatch, card, build, said):
@@ -83,12 +82,6 @@ def test_a_gpu_that_torch_cannot_use_is_explained_and_not_swapped_for_the_cpu(tm
     assert said in str(refusal.value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert (gpus.is_present(), choose("auto").name) == (False, "cpu")
-
-
-def test_make_setup_takes_another_build_of_torch():
-    command = ["make", "--dry-run", "setup", "CUDA=cu126", "TORCH=2.11.0"]
-    planned = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert "'torch==2.11.0+cu126' --index-url 'https://download.pytorch.org/whl/cu126'" in planned
 
 
 def test_the_gpu_check_reports_each_outcome(monkeypatch, tmp_path):

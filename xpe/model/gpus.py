@@ -1,4 +1,4 @@
-"""Why torch cannot use this machine's GPU, and which build of it can."""
+"""Why torch cannot use this machine's GPU."""
 
 import os
 import platform
@@ -11,8 +11,7 @@ import torch
 
 from xpe.errors import UserError, one_line
 
-CUDA_13_DRIVER, CUDA_12_DRIVER = 580, 525  # the oldest that run each
-TURING, BLACKWELL = 7.5, 10.0  # compute capabilities: CUDA 13 starts at the first, and 12.6 ends before the second
+OLDEST_DRIVER, TURING = 580, 7.5  # CUDA 13 needs this driver, and this compute capability
 
 
 class Card(NamedTuple):
@@ -52,22 +51,11 @@ def start(device: torch.device) -> None:
 
 
 def _diagnosis(card: Card | None, error: Exception) -> str:
-    build, said = torch.version.cuda, one_line(error)
     cause = f"torch {torch.__version__} cannot use the {card.name if card else 'GPU'} on {platform.node()}"
-    driver = int(card.driver.partition(".")[0]) if card else None
-    capability = (card and card.capability) or TURING
-    needed = CUDA_13_DRIVER if capability >= BLACKWELL else CUDA_12_DRIVER
-    if driver and driver < needed:
-        return f"{cause}: its driver is {driver}. Ask for driver {needed} or later"
-    old_driver = driver < CUDA_13_DRIVER if driver else "driver" in said
-    fitting = "cu126" if old_driver or capability < TURING or (card is None and "kernel image" in said) else "cu130"
-    if build is None:
-        reason = "it is built without CUDA"
-    elif fitting == f"cu{build.replace('.', '')}" or (fitting == "cu130" and build.startswith("13")):
-        return f"{cause}: {said}. Try another GPU"
-    elif old_driver:
-        reason = f"it is built for CUDA {build}, which needs a newer driver{f' than {driver}' if driver else ''}"
-    else:
-        reason = f"its CUDA {build} build has no kernels for this GPU"
-    index = f"https://download.pytorch.org/whl/{fitting}"
-    return f"{cause}: {reason}. Run `make setup CUDA={fitting}`, which installs torch from {index}"
+    if card and card.capability and card.capability < TURING:
+        return f"{cause}: it has no kernels for a GPU before Turing. Ask for a later one"
+    if card and int(card.driver.partition(".")[0]) < OLDEST_DRIVER:
+        return f"{cause}: its driver is {card.driver}. Ask for driver {OLDEST_DRIVER} or later"
+    if torch.version.cuda is None:
+        return f"{cause}: it is built without CUDA. Install its default build"
+    return f"{cause}: {one_line(error)}. Try another GPU"

@@ -1,9 +1,5 @@
 """Strings, pictures and lists that Jupyter displays as what they are."""
 
-from typing import TypeVar
-
-T = TypeVar("T")
-
 
 class Markdown(str):
     def _repr_markdown_(self) -> str:
@@ -18,7 +14,7 @@ class Png(bytes):
         return f"<PNG of {len(self):,} bytes>"
 
 
-class Several(list[T]):
+class Several[T](list[T]):
     def _ipython_display_(self) -> None:
         from IPython.display import display
 

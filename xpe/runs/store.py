@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,6 @@ PREDICTIONS = "predictions.parquet"
 CHECKPOINT = "checkpoint.pt"
 PROGRESS = "progress.json"
 FAILURE = "failure.json"
-T = TypeVar("T")
 
 
 class Failure(NamedTuple):
@@ -89,7 +88,7 @@ class Store:
             self._records[run_id] = record
         return self._records.get(run_id)
 
-    def read(self, path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None:
+    def read[T](self, path: Path, parse: Callable[[dict[str, Any]], T]) -> T | None:
         """None if there is no such file, or if it is damaged: one such file must not block all the others."""
         self.damaged.pop(path, None)
         try:

@@ -1,15 +1,13 @@
 """Settings out of a results folder's JSON. They are not checked again, so no later check locks them away."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from xpe.settings.arm import Arm
 from xpe.settings.recipe import Recipe
 from xpe.settings.run import Pretrained, Run, Setting, Task
 
-T = TypeVar("T")
 
-
-def restore(kind: type[T], saved: dict[str, Any]) -> T:
+def restore[T](kind: type[T], saved: dict[str, Any]) -> T:
     """A field that is newer than `saved` keeps its default."""
     restored = object.__new__(kind)
     vars(restored).update({name: _frozen(value) for name, value in saved.items()})
