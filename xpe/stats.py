@@ -128,7 +128,7 @@ def blocks_of(units: np.ndarray, telling: np.ndarray) -> np.ndarray:
     names, unit = np.unique(units, return_inverse=True)
     has_one = np.bincount(unit, telling, len(names)) > 0
     place = np.argsort(np.argsort(~has_one, kind="stable"))
-    return (place % max(1, min(BLOCKS, has_one.sum())))[unit]
+    return (place % max(1, min(BLOCKS, int(has_one.sum()))))[unit]
 
 
 def pseudo_values(measure: Callable[[np.ndarray], float], blocks: np.ndarray) -> np.ndarray:

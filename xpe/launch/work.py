@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from threading import RLock
 
 from tqdm import tqdm
 
@@ -12,6 +13,8 @@ from xpe.errors import is_full_disk, one_line
 from xpe.runs.plan import Item
 from xpe.training.journal import Journal
 from xpe.training.loop import Trainer
+
+tqdm.set_lock(RLock())  # its own is a semaphore, which starts a further process and leaks on a kill
 
 
 def work(cohort: Sequence[Item], trainer: Trainer, wait: bool = True, log: Path | None = None) -> bool:
