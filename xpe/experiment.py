@@ -98,6 +98,11 @@ class Experiment:
         """Each arm but the references, as a contrast with its reference."""
         return {name: {name: 1, self.reference(name): -1} for name in self.arms if self.reference(name) != name}
 
+    @property
+    def only_quotes(self) -> bool:
+        """Whether published figures are all that it has to compare with."""
+        return bool(self.published) and not self.pairs
+
     def compared(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those of `names` that get a verdict."""
         return tuple(name for name in names if name in self.pairs or name in self.contrasts)

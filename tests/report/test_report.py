@@ -230,3 +230,6 @@ def test_published_figures_of_methods_that_were_not_run_stand_beside_ours(tmp_pa
     row = pd.read_csv(tmp_path / "tables/t_toy_published.csv").set_index("target").loc["low_performing"].dropna()
     figures = {"readout alone mean": 33, "SPT published": 36.0, "XPE published": 39.1}
     assert row.to_dict() == {"source": "joshi5", **figures, "precision": "fp32"}
+    page = (tmp_path / "REPORT.md").read_text()
+    assert re.search(r"joshi5 → low_performing +\| 33.0 +\| 36.0 +\| 39.1 +\|", page)
+    assert not re.search("joshi5 −|→ unseen|prompt tokens|## Ablation", page)

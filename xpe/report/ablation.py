@@ -41,6 +41,7 @@ class Column(NamedTuple):
 def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
     """None where no study compares arms on a task's usual test group."""
     usable = [each for each in analyses if not each.study.experiment.paper_recipe and not each.study.tuned_on]
+    usable = [each for each in usable if not each.study.experiment.only_quotes]
     labels = _labels(usable)
     if not labels:
         return None

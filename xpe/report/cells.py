@@ -28,7 +28,7 @@ def size(params: int | None) -> str:
 
 
 def versus(row: Any) -> str:
-    return row.arm if pd.isna(row.reference) else f"{row.arm} − {row.reference}"
+    return row.arm if pd.isna(row.reference) or row.reference == row.arm else f"{row.arm} − {row.reference}"
 
 
 def rates(row: Any) -> str:

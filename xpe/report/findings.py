@@ -44,8 +44,9 @@ def findings(analyses: Sequence[Analysis]) -> pd.DataFrame:
 def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
     shown = readable(found).assign(task=found["setting"])
     shown["answer"] = shown["answer"].where(shown["answer"] != "", "(" + shown["verdict"] + ")")
-    studies = {each.study.setting: each.study for each in analyses}
-    notes = [LEGEND, *(f"{name}: {describe_setting(studies[each])}" for each, name in setting_names(studies).items())]
+    studies = {each.study.setting: each.study for each in reversed(analyses)}
+    names = setting_names(each.study.setting for each in analyses)
+    notes = [LEGEND, *(f"{name}: {describe_setting(studies[each])}" for each, name in names.items())]
     if found["answer"].isna().any():
         notes.append(NO_ANSWER)
     columns = ["claim", "task", "answer", "comparison", "effect", "95% interval"]

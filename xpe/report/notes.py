@@ -21,9 +21,11 @@ SETTLING = (
 
 def describe_setting(study: Study) -> str:
     backbone, recipe = study.setting.backbone, study.setting.recipe
-    readout = f", {recipe.readout} readout" if recipe.readout else ""
+    departures = [arm.departure for arm in study.experiment.arms.values()]
+    bare = all(each.prompt == "none" for each in departures)
+    readout = f", {departures[0].read_at if bare else recipe.readout} readout" if recipe.readout else ""
     batch = f"{recipe.batch} texts" if recipe.readout else f"{recipe.batch} × {recipe.length} events"
-    prompt = f"{recipe.prompt} prompt tokens; " if recipe.prompt else ""
+    prompt = f"{recipe.prompt} prompt tokens; " if recipe.prompt and not bare else ""
     text = f"{backbone_name(study.setting)}, {backbone.layers} layers{readout}; {prompt}"
     text += f"{recipe.steps:,} steps of {batch}; seeds: {study.seeds}."
     if study.setting.task.kind == "transactions" and not study.cross_checked:

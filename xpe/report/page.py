@@ -57,6 +57,9 @@ def _first_page(analyses: list[Analysis], found: pd.DataFrame, links: list[str],
     if any(each.study.setting.recipe.prompt for each in analyses):
         yield ON_TEXT
     yield from map(_image, write_overview(found, store))
+    for each in analyses:
+        if each.study.experiment.only_quotes:
+            yield from ("## Beside the published figures", tables(each)["_published"].markdown.strip())
     if ablation := ablation_table(analyses):
         ablation.write(store.root / "tables", "ablation")
         yield from ("## Ablation", ablation.markdown.strip())

@@ -42,7 +42,7 @@ def tables(analysis: Analysis) -> dict[str, Table]:
         suffix: str, numbers: pd.DataFrame, shown: pd.DataFrame, *remarks: str, printed: pd.DataFrame | None = None
     ) -> None:
         numbers = numbers.drop(columns="points", errors="ignore").assign(precision=analysis.precision)
-        text = " ".join([*notes.setting(analysis), *remarks]).strip()
+        text = " ".join(filter(None, [*notes.setting(analysis), *remarks]))
         found[suffix] = Table(numbers, shown, text, f"Claim under test: {experiment.claim}", printed)
 
     if experiment.published:
@@ -100,5 +100,7 @@ def beside_published(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     for side, heading in {"mean": ours, "published": f"Published, {experiment.published_on}".strip(", ")}.items():
         for method in rows.loc[rows["arm"].isin(experiment.arms) | (side == "published"), "method"].unique():
             numbers[f"{method} {side}"] = wide[side, method].tolist()
-            shown[heading, method] = [cells.number(value, metric) or "–" for value in wide[side, method]]
-    return pd.DataFrame(numbers), pd.DataFrame(shown)
+            if side == "mean" or wide[side, method].notna().any():
+                shown[heading, method] = [cells.number(value, metric) or "–" for value in wide[side, method]]
+    quoted_groups = {primary}.union(*experiment.published.values())
+    return pd.DataFrame(numbers), pd.DataFrame(shown)[[target in quoted_groups for target in numbers["target"]]]
