@@ -1,6 +1,7 @@
 """A frame as a booktabs table, for an article of one column or two. Names stay text."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -73,7 +74,11 @@ def _widths(shown: pd.DataFrame) -> dict[Any, int]:
 
 
 def _width(shown: pd.DataFrame, paragraph: int = PARAGRAPH) -> int:
-    return sum(min(width, paragraph) + 2 for width in _widths(shown).values())
+    """A heading may be wider than the columns below it."""
+    widths, below = _widths(shown), Counter[str]()
+    for span, width in zip(spanned(widths)[0], widths.values(), strict=True):
+        below[span] += min(width, paragraph) + 2
+    return sum(max(width, min(len(span), PARAGRAPH) + 2) for span, width in below.items())
 
 
 def _tabular(shown: pd.DataFrame, rules: Collection[int]) -> Iterator[str]:
