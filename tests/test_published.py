@@ -33,7 +33,7 @@ def texts(folder):
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", [*PROFILES, "paper"])
 def test_the_report_rebuilds_byte_for_byte_without_torch_or_a_network(tmp_path, profile):
     committed, left_out = ROOT / "results" / profile, ("*.safetensors", "*.pt", "tables", "pages", "REPORT.md")
     copy = shutil.copytree(committed, tmp_path / "results" / profile, ignore=shutil.ignore_patterns(*left_out))
@@ -102,9 +102,16 @@ def test_the_readme_shows_the_reports_findings():
 
 
 @needs_latex
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", [*PROFILES, "paper"])
 def test_every_latex_table_compiles_and_fits_a_page(tmp_path, profile):
     assert not typeset(ROOT / "results" / profile / "tables", tmp_path)
+
+
+def test_the_docs_quote_the_readout_alone_as_its_table_has_it():
+    table = (ROOT / "results/paper/tables/11_no_prompt_sib200.md").read_text()
+    for page in ("README.md", "docs/reproduce.md"):
+        score = re.search(r"scores (\S+)% on the 46", (ROOT / page).read_text())[1]
+        assert re.search(rf"low_performing \| accuracy.*\| {score} ±", table)
 
 
 def test_the_supervised_table_names_the_languages_that_it_tuned_on():
