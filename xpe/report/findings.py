@@ -12,7 +12,8 @@ from xpe.report.notes import describe_setting
 from xpe.report.settings import backbone_name, setting_names
 from xpe.report.tables import Table
 from xpe.runs.metrics import METRICS
-from xpe.settings import BASELINE
+from xpe.runs.study import Study
+from xpe.settings import BASELINE, Setting
 
 COLUMNS = (
     *("experiment", "task", "backbone", "claim", "comparison", "diff", "low", "high", "verdict", "answer"),
@@ -44,9 +45,10 @@ def findings(analyses: Sequence[Analysis]) -> pd.DataFrame:
 def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
     shown = readable(found).assign(task=found["setting"])
     shown["answer"] = shown["answer"].where(shown["answer"] != "", "(" + shown["verdict"] + ")")
-    studies = {each.study.setting: each.study for each in reversed(analyses)}
-    names = setting_names(each.study.setting for each in analyses)
-    notes = [LEGEND, *(f"{name}: {describe_setting(studies[each])}" for each, name in names.items())]
+    first: dict[Setting, Study] = {}  # as in the ablation table, a setting's first study describes it
+    for each in analyses:
+        first.setdefault(each.study.setting, each.study)
+    notes = [LEGEND, *(f"{name}: {describe_setting(first[setting])}" for setting, name in setting_names(first).items())]
     if found["answer"].isna().any():
         notes.append(NO_ANSWER)
     columns = ["claim", "task", "answer", "comparison", "effect", "95% interval"]
