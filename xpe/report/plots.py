@@ -42,7 +42,7 @@ def plots(analysis: Analysis, store: Store) -> dict[str, Panel]:
         "_pr": _precision(analysis, scored, store),
         "_curves": _curves(analysis, scored),
         "_rates": _rates(analysis, scored, store),
-        "_params": _sizes(analysis, scored),
+        "_params": _sizes(analysis, scored if len(scored) > 1 else []),
     }
 
 
