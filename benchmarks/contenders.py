@@ -30,11 +30,11 @@ class Contender:
 
 
 def xpe(work: Workload, hardware: Hardware, runs: int) -> Contender:
-    """`Cohort.step` and `Passes.predict`, which are what `xpe run` spends its time in."""
+    """`Cohort.step` and `Passes.predict`, which are what `xpe run` spends its time in, at a search's three rates."""
     dropout = work.run.recipe.backbone_dropout
     model = _model(transformers.AutoModel, work, hardware.dtype, attention_kernel(hardware, dropout))
     backbone = Backbone(model, hardware, dropout=dropout, first_only=work.run.read_at == "first")
-    cohort = Cohort([replace(work.run, lr=work.run.lr * (1 + i / 10)) for i in range(runs)], backbone, work.data)
+    cohort = Cohort([replace(work.run, lr=work.run.lr / 3 ** (i % 3)) for i in range(runs)], backbone, work.data)
 
     def train(n: int) -> None:
         for step in work.steps[:n]:

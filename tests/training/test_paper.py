@@ -53,7 +53,7 @@ def test_parameter_counts_and_optimiser_groups(runs, method, soft):
     run = runs[0][f"{method}, joshi5"]
     learner, total = large(run), HEAD + TABLE + BRIDGE * (soft < 20)
     assert count_parameters(learner) == total
-    optimiser, _ = build_optimiser(run.recipe, learner.parameter_groups())
+    optimiser, _ = build_optimiser(run.recipe, [learner])
     assert isinstance(optimiser, StackedAdafactor)
     sizes = {
         (round(group["peak_lr"], 9), group["weight_decay"]): sum(p.numel() for p in group["params"])
@@ -76,7 +76,7 @@ def test_the_bridges_dropout_is_drawn_for_each_example_and_is_off_when_supervise
 def test_the_schedule_and_the_stopping_rule(runs, name, steps, warmup, patience):
     run = runs[0][name]
     learner = build_learner(run, SEVEN, 8, 8)
-    optimiser, share = build_optimiser(run.recipe, learner.parameter_groups())
+    optimiser, share = build_optimiser(run.recipe, [learner])
     cycle = (steps - warmup) // 2
     expected = [i / warmup for i in range(warmup)] + 2 * [math.cos(math.pi / 2 * i / cycle) ** 2 for i in range(cycle)]
     assert [share(step) for step in range(run.recipe.steps)] == pytest.approx(expected, abs=1e-9)
@@ -94,7 +94,7 @@ def test_the_early_stop_forgets_the_first_halfs_best_loss(runs):
     run = runs[0]["XPE, joshi5"]
     for recipe, last in ((run.recipe, 24_000), (replace(run.recipe, forget_first_half=False), 14_938)):
         learner = build_learner(replace(run, recipe=recipe), SEVEN, 8, 8)
-        member = Member(learner, build_optimiser(recipe, learner.parameter_groups())[0])
+        member = Member(learner, build_optimiser(recipe, [learner])[0])
         while (progress := member.progress).status == "training":
             progress.step = min(progress.step + 154, recipe.steps)
             member.judge({"accuracy": 80, "nll": 0.1 if progress.step == 1540 else 1 - progress.step / 1e5}, 7)

@@ -1,8 +1,8 @@
 """The trained part of a run, for each testbed: what feeds the backbone, and what reads it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -57,8 +57,8 @@ class Learner(nn.Module):
         torch.default_generator.manual_seed(seed_of(self.run.seed, part))
         return build()
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """The trained tensors, grouped by their peak rate and weight decay."""
+    def trained(self) -> Iterator[tuple[Tensor, float, float]]:
+        """Each trained tensor, with its peak rate and its weight decay."""
         recipe = self.run.recipe
         soft_rules = recipe.soft_rules_in_dual or self.run.arm.ratio in (0, 1)
         scales = {
@@ -67,16 +67,11 @@ class Learner(nn.Module):
             "source.embeddings.": recipe.embedding_lr_scale,
             "readout.": recipe.readout_lr_scale,
         }
-        groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, p in self.named_parameters():
             if p.requires_grad:
                 scale = next((scale for prefix, scale in scales.items() if name.startswith(prefix)), 1.0)
                 spared = (name == "source.soft" and soft_rules) or (p.ndim == 1 and not recipe.decay_biases)
-                groups.setdefault((scale, 0.0 if spared else recipe.weight_decay), []).append(p)
-        return [
-            {"params": params, "peak_lr": self.run.lr * scale, "weight_decay": decay}
-            for (scale, decay), params in groups.items()
-        ]
+                yield p, self.run.lr * scale, 0.0 if spared else recipe.weight_decay
 
     def _readout(self, width: int, classes: int) -> nn.Module:
         if self.run.recipe.head == "linear":

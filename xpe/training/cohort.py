@@ -32,8 +32,7 @@ class Cohort:
         self.passes = Passes(run, backbone, data)
         recipe, device = run.recipe, self.hardware.device
         self.learners = [self.learner_for(each) for each in runs]
-        groups = [group for learner in self.learners for group in learner.parameter_groups()]
-        self.optimiser, self.schedule = build_optimiser(recipe, groups)
+        self.optimiser, self.schedule = build_optimiser(recipe, self.learners)
 
         train = data.sequences["train"]
         windows, self.epoch = training_windows(train, recipe, run.seed)

@@ -1,13 +1,14 @@
 """One optimiser for a whole cohort. Its statistics are kept for each tensor, so runs never mix."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.optimization import get_cosine_with_hard_restarts_schedule_with_warmup
 
+from xpe.model.learners import Learner
 from xpe.settings import Recipe
 
 
@@ -58,9 +59,14 @@ class StackedAdafactor(torch.optim.Optimizer):
 
 
 def build_optimiser(
-    recipe: Recipe, groups: list[dict[str, Any]]
+    recipe: Recipe, learners: Sequence[Learner]
 ) -> tuple[torch.optim.Optimizer, Callable[[int], float]]:
     """The optimiser, and the share of its peak rate that each step takes."""
+    alike = defaultdict(list)  # across the runs, since AdamW launches a kernel for each group
+    for learner in learners:
+        for p, rate, decay in learner.trained():
+            alike[rate, decay].append(p)
+    groups = [{"params": params, "peak_lr": rate, "weight_decay": decay} for (rate, decay), params in alike.items()]
     optimiser = StackedAdafactor(groups) if recipe.optimiser == "adafactor" else torch.optim.AdamW(groups, fused=True)
     warmup = int(recipe.warmup * recipe.steps)
     schedule = get_cosine_with_hard_restarts_schedule_with_warmup(optimiser, warmup, recipe.steps, recipe.cycles)
