@@ -124,26 +124,27 @@ class Driver:
         while True:
             write_ledger(store, ledger | self._entries(decision.submit, jobs, sent))
             follow = decision.follow | {job.job_id for job in jobs}
-            arrays = sorted({job_id.partition("_")[0] for job_id in follow})
-            if not follow or site.driver == "login":
-                break
             try:
-                (successor,) = submitter.submit([self], site.driver_parameters(arrays))
+                self._hand_over(submitter, follow, len(jobs))
+                return follow
             except QueueFull:
-                if not jobs:
-                    raise
-                _withdraw(jobs.pop(), self.name)  # the next driver needs its place
+                if jobs:
+                    _withdraw(jobs.pop(), self.name)  # the next driver needs its place
                 if not jobs:
                     write_ledger(store, ledger)
                     raise
-            else:
-                self._name_driver(Job(successor.job_id, str(successor.paths.stdout), self.name, 0, None))
-                break
-        if follow:
-            who = "This command" if site.driver == "login" else f"Job {successor.job_id}"
-            print(f"Submitted {len(jobs)} cohorts. {who} goes on after {', '.join(arrays)}.")
-            print(f"To stop the sweep: scancel --name={self.name}", flush=True)
-        return follow
+
+    def _hand_over(self, submitter: Submitter, follow: set[str], submitted: int) -> None:
+        """Queue the next driver behind the jobs to `follow`, unless this command stays, and say so."""
+        arrays, who = sorted({job_id.partition("_")[0] for job_id in follow}), "This command"
+        if not arrays:
+            return
+        if self.site.driver != "login":
+            (successor,) = submitter.submit([self], self.site.driver_parameters(arrays))
+            self._name_driver(Job(successor.job_id, str(successor.paths.stdout), self.name, 0, None))
+            who = f"Job {successor.job_id}"
+        print(f"Submitted {submitted} cohorts. {who} goes on after {', '.join(arrays)}.")
+        print(f"To stop the sweep: scancel --name={self.name}", flush=True)
 
     def _room(self) -> int:
         """For workers, beside the sweep's jobs in the queue, this driver and the next."""
