@@ -7,6 +7,7 @@ import time
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from xpe.launch import local
 from xpe.training.cohort import Cohort
 
 
@@ -45,6 +46,22 @@ def test_logs_and_status_follow_a_sweep_through_an_interruption(xpe, tiny, tmp_p
     assert logged["dev/accuracy"] == pytest.approx({at["step"]: at["accuracy"] for at in record["curves"]["dev"]})
     assert max(logged["train/rate"].values()) == pytest.approx(record["settings"]["lr"])
     assert len(list(logs.glob("*/*"))) == 4
+
+
+def test_a_resumed_sweeps_bar_moves_only_by_its_own_steps(xpe, tiny, monkeypatch):
+    step, moves = Cohort.step, []
+
+    def stopped(self, number, learners):
+        if number == 10:
+            raise KeyboardInterrupt
+        return step(self, number, learners)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cohort, "step", stopped)
+        assert xpe("run", *tiny, "--checkpoint-every", 0)[0] == 130
+    monkeypatch.setattr(local.tqdm, "update", lambda _, work: moves.append(work))
+    assert xpe("run", *tiny)[0] == 0
+    assert moves[0] == pytest.approx(moves[2]) and moves[0] > 0  # one run's first step since, and its second
 
 
 def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tmp_path):

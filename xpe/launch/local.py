@@ -51,7 +51,8 @@ class Agenda:
         return self.due.popleft() if self.due else None
 
     def advance(self, run: Run, share: float | None) -> None:
-        before, self.spent[run.id] = self.spent.get(run.id, 0.0), flop(run, share)
+        before = self._spent(run)
+        self.spent[run.id] = max(before, flop(run, share))
         self.bar.update(min(self.spent[run.id] - before, self.bar.total - self.bar.n))
 
     def settle(self, ending: Ending) -> None:
@@ -83,5 +84,12 @@ class Agenda:
         self.due.extendleft(Assignment(cohort) for cohort in reversed(cohorts))
         self.listed |= {item.run.id for cohort in cohorts for item in cohort}
         left = [item.run for item in items if item.run.id not in self.settled and not item.finished(self.store)]
-        self.bar.total = self.bar.n + sum(flop(run) - self.spent.get(run.id, 0.0) for run in left)
+        self.bar.total = self.bar.n + sum(flop(run) - self._spent(run) for run in left)
         self.outdated = bool(cohorts)  # a later stage may have runs that are ready too
+
+    def _spent(self, run: Run) -> float:
+        """A resumed run's earlier steps stay off the bar, which would take them for this sweep's speed."""
+        if run.id not in self.spent:
+            said = self.store.progress(run)
+            self.spent[run.id] = flop(run, said.step / run.recipe.steps) if said else 0.0
+        return self.spent[run.id]
