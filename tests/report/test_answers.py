@@ -94,6 +94,13 @@ def test_the_ablation_table_has_the_baseline_each_single_change_and_the_controls
     assert re.search(r"\\midrule\nreadout alone", (study / "tables/ablation.tex").read_text())
 
 
+def test_without_the_baseline_the_ablation_table_starts_from_the_first_arm(tmp_path, undrawn):
+    name, script = load_script("10")
+    report(tmp_path, script.experiment, lambda run: np.full(40, 50 + run.arm.depth), name=name)
+    rows = table(tmp_path, "ablation")
+    assert (rows["arm"].tolist(), rows["toy diff"].tolist()[1:]) == (list(script.experiment.arms), [-1, 0])
+
+
 def test_the_report_is_one_page_whose_links_lead_on(study):
     assert len((study / "REPORT.md").read_text().splitlines()) < 120
     pages = list(study.glob("pages/*.md"))

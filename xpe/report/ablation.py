@@ -15,16 +15,17 @@ from xpe.report.verdicts import effect
 from xpe.runs.metrics import METRICS
 from xpe.settings import BASELINE, Arm, Setting, differences
 
-CHANGES = {  # what a built-in arm's one change is called, where its own table's word would not say
-    ("layernorm", False): "no LayerNorm",
-    ("activation", "none"): "no activation",
-    ("hidden_ratio", 1.25): "hidden 1.25×",
-    ("scale", 0.1): "input ×0.1",
-    ("scale", 10): "input ×10",
-    ("bridge", "mlp"): "MLP head",
-    ("bridge", "lstm"): "LSTM head",
-    ("bridge", "attention"): "attention head",
-    ("bridge", "wide_mlp"): "wide MLP head",
+NAMES = {  # of built-in arms, where their own table's word would not say what they change
+    BASELINE: "baseline",
+    Arm(layernorm=False): "no LayerNorm",
+    Arm(activation="none"): "no activation",
+    Arm(hidden_ratio=1.25): "hidden 1.25×",
+    Arm(scale=0.1): "input ×0.1",
+    Arm(scale=10): "input ×10",
+    Arm("mlp"): "MLP head",
+    Arm("lstm"): "LSTM head",
+    Arm("attention"): "attention head",
+    Arm("wide_mlp"): "wide MLP head",
 }
 LEGEND = (
     "Each row changes the first. Scores are means over seeds on the test split. "
@@ -72,11 +73,11 @@ def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
 def _labels(analyses: Sequence[Analysis]) -> dict[Arm, str]:
     """The rows: the baseline (or else the first arm), the changes, and last the controls."""
     labels: dict[Arm, str] = {}
+    has_baseline = any(BASELINE in each.study.experiment.arms.values() for each in analyses)
     for each in sorted(analyses, key=lambda each: not each.study.built_in):
         for name, arm in each.study.experiment.arms.items():
-            changes = list(differences(arm).items())
-            if each.study.built_in and len(changes) <= 1:
-                labels.setdefault(arm, CHANGES.get(changes[0], name) if changes else "baseline")
+            if each.study.built_in and (len(differences(arm)) <= 1 or not has_baseline):
+                labels.setdefault(arm, NAMES.get(arm, name))
             elif not each.study.built_in:
                 labels.setdefault(arm, f"{name} ({each.study.experiment_name})" if name in labels.values() else name)
     return dict(sorted(labels.items(), key=lambda pair: (pair[0] != BASELINE, bool(pair[0].control))))

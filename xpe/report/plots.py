@@ -51,9 +51,10 @@ def write_overview(found: pd.DataFrame, store: Store) -> list[Path]:
     panels = []
     final = found[(found["group"] != "train") & (found["arm"] != found["reference"])]
     for (setting, name, margin), rows in final.groupby(["setting", "metric", "margin"], sort=False):
-        metric, series = METRICS[name], []
+        metric, series, several = METRICS[name], [], rows["experiment"].nunique() > 1
         for row in rows.itertuples():
-            interval = _interval(row, f"{row.experiment.lstrip('0123456789_')}: {row.comparison}", PALETTE[0])
+            owner = f"{row.experiment.lstrip('0123456789_')}: " if several else ""
+            interval = _interval(row, owner + row.comparison, PALETTE[0])
             series.append(interval if pd.isna(row.answer) else replace(interval, verdict=row.answer))
         x = f"difference ({metric.unit})"
         where = f"{setting}: {metric.label}"
