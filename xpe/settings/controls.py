@@ -45,5 +45,5 @@ CONTROLS = {
         on_labels="A label is never an input, so here the counts are the prior.",
     ),
     # A change to how a control fits needs a grid that it has not had, so that its runs get new ids.
-    "trees": Control("transactions", backbone=None, fit="xpe.training.trees:fit", grid=(0.018, 0.035, 0.07)),
+    "trees": Control("transactions", backbone=None, fit="xpe.training.trees:fit", grid=(0.018, 0.035, 0.07), cost=0.7),
 }
