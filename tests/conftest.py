@@ -34,6 +34,7 @@ from xpe.training.inputs import backbone_for, data_for
 from xpe.training.loop import Trainer
 
 ROOT = Path(__file__).parents[1]
+HURRIED = ROOT / "tests" / "hurried" / "sitecustomize.py"
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 64}
 SIZES["initializer_range"] = 0.1  # large enough for positions to affect each other clearly
 CONFIGS = {
@@ -152,6 +153,7 @@ def undrawn(request, monkeypatch):
     """Drawing takes most of a tiny sweep's time, so plots are empty files, unless the test is marked `drawn`."""
     if not request.node.get_closest_marker("drawn"):
         monkeypatch.setattr("xpe.report.figures.draw", draw_nothing)
+        monkeypatch.setenv("PYTHONPATH", str(HURRIED.parent), prepend=os.pathsep)
 
 
 @pytest.fixture

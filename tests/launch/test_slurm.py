@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, tables
+from conftest import HURRIED, ROOT, tables
 
 from xpe.launch.jobs import Job, ask, largest_array
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture
-def clone(tmp_path, monkeypatch):
+def clone(tmp_path, monkeypatch, undrawn):
     """A project folder with a space in its path, which shares this environment as its .venv."""
     shutil.copytree(ROOT / "slurm", (folder := tmp_path / "my clone") / "slurm")
     (folder / ".venv").symlink_to(sys.prefix)
@@ -42,6 +42,17 @@ def clone(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny(backbones):
     return ["--profile", "quick", "--backbone", backbones["bert"], "--device", "cpu", "--steps", "10"]
+
+
+@pytest.fixture
+def customise(clone, monkeypatch):
+    """Have every further Python process run some code first."""
+
+    def write(code):
+        (clone / "sitecustomize.py").write_text(HURRIED.read_text() + code)
+        monkeypatch.setenv("PYTHONPATH", str(clone))
+
+    return write
 
 
 def until(condition, seconds=400, pause=0.1):
@@ -102,12 +113,12 @@ def test_the_whole_study_gives_the_tables_of_a_local_run(clone, tiny, xpe, tmp_p
     assert not queue()
 
 
-def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone, tiny, invented_sib200):
+def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone, customise, tiny, invented_sib200):
     (clone / "tuned.py").write_text(
         "from xpe import *\nEXPERIMENT = Experiment('', {'a': BASELINE}, group='source', tune_on='enarzho')"
     )
     # The small profile searches rates. Its sample of languages holds none of this group, so the sample is lifted.
-    (clone / "sitecustomize.py").write_text(
+    customise(
         "import dataclasses, xpe.profiles as p\n"
         "p.PROFILES['small'] = dataclasses.replace(p.PROFILES['small'], languages={'sib200': ('eng_Latn', 'yor_Latn')})"
     )
@@ -120,7 +131,6 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
         "sib200",
         "--seeds",
         2,
-        before=[f"--export=ALL,PYTHONPATH={clone}"],
     )
     finish()
     order = []
@@ -190,8 +200,8 @@ def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny
     assert tables(clone / "results") == tables(tmp_path / "results")
 
 
-def test_runs_that_always_fail_are_reported_and_the_rest_finish(clone, tiny):
-    (clone / "sitecustomize.py").write_text(
+def test_runs_that_always_fail_are_reported_and_the_rest_finish(clone, customise, tiny):
+    customise(
         "import os, sys\n"
         "if 'submitit.core._submit' in sys.orig_argv:\n"
         "    import xpe.bridges as b\n"
@@ -201,7 +211,7 @@ def test_runs_that_always_fail_are_reported_and_the_rest_finish(clone, tiny):
     (clone / "three.py").write_text(
         "from xpe import *\nEXPERIMENT = Experiment('', {name: Arm(name) for name in ('attention', 'lstm', 'mlp')})"
     )
-    sbatch("three.py", *tiny, "--seeds", 1, before=[f"--export=ALL,PYTHONPATH={clone}"])
+    sbatch("three.py", *tiny, "--seeds", 1)
     finish()
     status = run("status").stdout
     assert "1 done, 0 running, 0 queued, 2 failed" in status
@@ -254,7 +264,7 @@ def test_two_sweeps_at_once_train_each_run_once(clone, tiny):
 def test_what_changes_while_a_sweep_is_queued_is_not_stored_under_its_ids(clone, tiny, backbones, monkeypatch, change):
     code = shutil.copytree(ROOT / "xpe", clone / "copy" / "xpe")
     backbone = shutil.copytree(backbones["bert"], clone / "bert")
-    monkeypatch.setenv("PYTHONPATH", str(code.parent))
+    monkeypatch.setenv("PYTHONPATH", str(code.parent), prepend=os.pathsep)
     (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
     tiny[tiny.index("--backbone") + 1] = backbone
     assert run("run", "--slurm", "03", *tiny, "--seeds", "1").returncode == 0

@@ -41,7 +41,7 @@ def test_workers_give_the_tables_of_one_process(xpe, backbones, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_workers_end_with_their_sweep(backbones, tmp_path, how):
+def test_workers_end_with_their_sweep(backbones, tmp_path, undrawn, how):
     words = ["03", "--backbone", backbones["bert"], "--steps=5000", "--device=cpu,cpu", "--checkpoint-every=1"]
     as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     command = [sys.executable, "-m", "xpe", "run", *words]
