@@ -1,5 +1,6 @@
 """Tiny random backbones in folders, and a small invented table in the place of Birmingham's."""
 
+import gc
 import http.server
 import os
 import re
@@ -49,6 +50,22 @@ CONFIGS = {
 }
 CPU = choose("cpu", "fp32")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def pytest_collection_modifyitems(items):
+    """Each worker starts with some of the cluster's tests, which are long and would otherwise end the run alone."""
+    if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+        slow = [item for item in items if item.path.name == "test_slurm.py"]
+        rest = [item for item in items if item not in slow]
+        shares = zip(np.array_split(np.array(slow), workers), np.array_split(np.array(rest), workers), strict=True)
+        items[:] = [item for share in shares for part in share for item in part]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def libraries_left_out_of_collections():
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
