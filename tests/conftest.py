@@ -8,6 +8,8 @@ import shutil
 import string
 import subprocess
 import threading
+import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+from hurried.blank_figures import draw_nothing
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from xpe import BASELINE
@@ -154,15 +157,26 @@ def cohort_of(*runs, hardware=CPU):
     return Cohort(runs, backbone_for(runs[0], hardware), data_for(runs[0]))
 
 
+@contextmanager
+def interrupted_at(last, pause=0.0):
+    """Within it, a sweep gets Ctrl-C at that step. Each step before it takes `pause` seconds longer."""
+    step = Cohort.step
+
+    def stopped(self, number, learners):
+        if number == last:
+            raise KeyboardInterrupt
+        time.sleep(pause)
+        return step(self, number, learners)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Cohort, "step", stopped)
+        yield
+
+
 def train(folder, *runs, **options):
     store = Store(folder)
     Trainer(store, CPU, **options).train(runs)
     return store
-
-
-def draw_nothing(panels, png, pdf, stamp):
-    png.touch()
-    pdf.touch()
 
 
 @pytest.fixture

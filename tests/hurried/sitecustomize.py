@@ -9,10 +9,7 @@ import os
 import sys
 from types import SimpleNamespace
 
-
-def draw_nothing(panels, png, pdf, stamp):
-    png.touch()
-    pdf.touch()
+from blank_figures import draw_nothing
 
 
 @atexit.register

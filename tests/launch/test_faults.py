@@ -7,9 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import tables
-
-from xpe.training.cohort import Cohort
+from conftest import interrupted_at, tables
 
 
 @pytest.fixture
@@ -21,16 +19,8 @@ def run(xpe, backbones):
 
 
 @pytest.mark.parametrize("damage", ["cut short", "one byte"])
-def test_a_damaged_checkpoint_starts_its_run_again(run, tmp_path, monkeypatch, damage):
-    step = Cohort.step
-
-    def stopped(self, number, learners):
-        if number == 3:
-            raise KeyboardInterrupt
-        return step(self, number, learners)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Cohort, "step", stopped)
+def test_a_damaged_checkpoint_starts_its_run_again(run, tmp_path, damage):
+    with interrupted_at(3):
         run("03", "--checkpoint-every", 0)
     path = next(tmp_path.glob("results/quick/runs/*/checkpoint.pt"))
     saved = bytearray(path.read_bytes())

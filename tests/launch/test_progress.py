@@ -2,13 +2,12 @@
 
 import json
 import re
-import time
 
 import pytest
+from conftest import interrupted_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from xpe.launch import local
-from xpe.training.cohort import Cohort
 
 
 @pytest.fixture
@@ -21,17 +20,9 @@ def scalars(folder):
     return {tag: {event.step: event.value for event in log.Scalars(tag)} for tag in log.Tags()["scalars"]}
 
 
-def test_logs_and_status_follow_a_sweep_through_an_interruption(xpe, tiny, tmp_path, monkeypatch):
-    step, logs = Cohort.step, tmp_path / "results/quick/tensorboard/03_activation_cldr"
-
-    def slow_then_stopped(self, number, learners):
-        if number == 10:
-            raise KeyboardInterrupt
-        time.sleep(0.2)
-        return step(self, number, learners)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Cohort, "step", slow_then_stopped)
+def test_logs_and_status_follow_a_sweep_through_an_interruption(xpe, tiny, tmp_path):
+    logs = tmp_path / "results/quick/tensorboard/03_activation_cldr"
+    with interrupted_at(10, pause=0.2):
         assert xpe("run", *tiny, "--checkpoint-every", 0)[0] == 130
     (folder,) = logs.glob("SiLU/seed 0, *")
     assert list(scalars(folder)["train/loss"]) == list(range(1, 11))
@@ -49,15 +40,8 @@ def test_logs_and_status_follow_a_sweep_through_an_interruption(xpe, tiny, tmp_p
 
 
 def test_a_resumed_sweeps_bar_moves_only_by_its_own_steps(xpe, tiny, monkeypatch):
-    step, moves = Cohort.step, []
-
-    def stopped(self, number, learners):
-        if number == 10:
-            raise KeyboardInterrupt
-        return step(self, number, learners)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Cohort, "step", stopped)
+    moves = []
+    with interrupted_at(10):
         assert xpe("run", *tiny, "--checkpoint-every", 0)[0] == 130
     monkeypatch.setattr(local.tqdm, "update", lambda _, work: moves.append(work))
     assert xpe("run", *tiny)[0] == 0

@@ -50,7 +50,7 @@ def customise(clone, monkeypatch):
 
     def write(code):
         (clone / "sitecustomize.py").write_text(HURRIED.read_text() + code)
-        monkeypatch.setenv("PYTHONPATH", str(clone))
+        monkeypatch.setenv("PYTHONPATH", str(clone), prepend=os.pathsep)
 
     return write
 
@@ -122,16 +122,7 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
         "import dataclasses, xpe.profiles as p\n"
         "p.PROFILES['small'] = dataclasses.replace(p.PROFILES['small'], languages={'sib200': ('eng_Latn', 'yor_Latn')})"
     )
-    sbatch(
-        "tuned.py",
-        *tiny,
-        "--profile",
-        "small",
-        "--task",
-        "sib200",
-        "--seeds",
-        2,
-    )
+    sbatch("tuned.py", *tiny, "--profile", "small", "--task", "sib200", "--seeds", 2)
     finish()
     order = []
     for run_id, job in ledger(clone, "small").items():

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import draw_nothing, needs_latex, typeset
+from conftest import needs_latex, typeset
+from hurried.blank_figures import draw_nothing
 from invented import SETTING, WEIGHTS, noisy, report
 
 from xpe import BASELINE, Arm, Expect, Experiment
