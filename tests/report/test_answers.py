@@ -102,6 +102,14 @@ def test_without_the_baseline_the_ablation_table_starts_from_the_first_arm(tmp_p
     assert (rows["arm"].tolist(), rows["toy diff"].tolist()[1:]) == (list(script.experiment.arms), [-1, 0])
 
 
+def test_beside_the_baseline_an_experiment_keeps_the_single_changes_to_its_own_first_arm(tmp_path, undrawn):
+    for name, script in map(load_script, ("06", "10")):
+        report(tmp_path, script.experiment, lambda run: np.full(40, 50 - 3 * run.arm.freeze_encoder), name=name)
+    rows = table(tmp_path, "ablation")
+    assert rows["arm"].tolist()[-3:] == list(script.experiment.arms)
+    assert rows["toy diff"].tolist()[1:] == [0] * 4 + [-3] * 3  # of the factorial, its four single changes
+
+
 def test_the_report_is_one_page_whose_links_lead_on(study):
     assert len((study / "REPORT.md").read_text().splitlines()) < 120
     pages = list(study.glob("pages/*.md"))

@@ -73,14 +73,19 @@ def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
 def _labels(analyses: Sequence[Analysis]) -> dict[Arm, str]:
     """The rows: the baseline (or else the first arm), the changes, and last the controls."""
     labels: dict[Arm, str] = {}
-    has_baseline = any(BASELINE in each.study.experiment.arms.values() for each in analyses)
     for each in sorted(analyses, key=lambda each: not each.study.built_in):
-        for name, arm in each.study.experiment.arms.items():
-            if each.study.built_in and (len(differences(arm)) <= 1 or not has_baseline):
-                labels.setdefault(arm, NAMES.get(arm, name))
-            elif not each.study.built_in:
+        arms = each.study.experiment.arms
+        first = next(iter(arms.values()))
+        for name, arm in arms.items():
+            if not each.study.built_in:
                 labels.setdefault(arm, f"{name} ({each.study.experiment_name})" if name in labels.values() else name)
+            elif min(_changes(arm, BASELINE), _changes(arm, first)) <= 1:
+                labels.setdefault(arm, NAMES.get(arm, name))
     return dict(sorted(labels.items(), key=lambda pair: (pair[0] != BASELINE, bool(pair[0].control))))
+
+
+def _changes(arm: Arm, other: Arm) -> int:
+    return len({name for name, _ in differences(arm).items() ^ differences(other).items()})
 
 
 def _row(arm: Arm, base: Arm, column: Column) -> Row:
