@@ -58,3 +58,6 @@ def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tm
     hours, gigabytes = re.search(r"about (\S+) hours of one worker, and (\S+) GB", out).groups()
     assert (hours, "recorded by earlier runs on cpu" in out) == ("500.00", True)
     assert float(gigabytes) == pytest.approx(2000 * size / 1e9, rel=0.3)
+    for path in tmp_path.glob("results/quick/runs/*/run.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"precision": "bf16"}))
+    assert "matmul rate measured" in xpe("run", *tiny, "--steps", 7, "--dry-run")[1]

@@ -14,6 +14,7 @@ from xpe.errors import UserError
 from xpe.launch.cost import disk, flop, flop_in_turn
 from xpe.launch.options import Options
 from xpe.runs.plan import Item
+from xpe.runs.record import Record
 from xpe.runs.store import Store
 from xpe.settings import Run
 from xpe.settings.stored import restore_run
@@ -43,25 +44,29 @@ def _kind(run: Run) -> tuple[object, ...]:
 
 
 def _recorded(run: Run, options: Options) -> tuple[float, str] | None:
-    """FLOP/s, from the runs of this task and backbone in the results folder, on the device that did most of them."""
-    by_device = defaultdict(list)
+    """FLOP/s, from the runs of this task and backbone in the results folder, on the hardware that did most of them."""
+    by_hardware = defaultdict(list)
     for store in map(Store, sorted(options.store.root.parent.glob("*/"))):
         for record in store.records():
             earlier = restore_run(record.settings)
-            if _kind(earlier) == _kind(run) and record.steps and not record.diverged and not earlier.arm.control:
-                by_device[record.device].append((earlier, record))
-    if options.devices != ["auto"] or options.slurm:
-        on_cpu = options.devices[0] == "cpu"
-        by_device = defaultdict(list, {name: runs for name, runs in by_device.items() if (name == "cpu") == on_cpu})
-    if not by_device:
+            timed = record.steps and not record.diverged and not earlier.arm.control
+            if timed and _kind(earlier) == _kind(run) and _as_asked(record, options):
+                by_hardware[f"{record.device} in {record.precision}"].append((earlier, record))
+    if not by_hardware:
         return None
-    device, runs = max(by_device.items(), key=lambda pair: len(pair[1]))
+    hardware, runs = max(by_hardware.items(), key=lambda pair: len(pair[1]))
     work = seconds = 0.0
     for earlier, record in runs[:SAMPLE]:
         earlier = replace(earlier, task=run.task, backbone=run.backbone)  # as they are found today
         work += flop(earlier) - flop(earlier, 1 - record.steps / earlier.recipe.steps)
         seconds += record.seconds
-    return work / seconds, f"that recorded by earlier runs on {device}"
+    return work / seconds, f"that recorded by earlier runs on {hardware}"
+
+
+def _as_asked(record: Record, options: Options) -> bool:
+    any_device = options.devices == ["auto"] and not options.slurm
+    same_device = (record.device == "cpu") == (options.devices[0] == "cpu")
+    return (any_device or same_device) and options.precision in ("auto", record.precision)
 
 
 def _measured(options: Options) -> tuple[float, str]:

@@ -87,15 +87,18 @@ def now(hardware: Hardware) -> float:
 
 def matmul_rate(width: int, hardware: Hardware) -> float:
     """FLOP/s: the best of a large square product and the two that a feed-forward layer makes."""
-    rows, best = 16384 if hardware.gpu else 2048, 0.0
+    rows, at_once = (16384, 5) if hardware.gpu else (2048, 1)
+    best = 0.0
     for k, n in ((rows // 2, rows // 2), (width, 4 * width), (4 * width, width)):
         a, b = (torch.randn(shape, dtype=hardware.dtype, device=hardware.device) for shape in ((rows, k), (k, n)))
         out, count, started = a @ b, 0, now(hardware)
         while now(hardware) - started < 0.3:
-            for _ in range(5):
+            for _ in range(at_once):
                 torch.mm(a, b, out=out)
-            count += 5
+            count += at_once
         best = max(best, 2 * rows * k * n * count / (now(hardware) - started))
+        if best < 5e9:  # emulated bf16, in which the larger products would take minutes
+            break
     return best
 
 
