@@ -77,17 +77,15 @@ PAPER_TEXT = Preset(
 
 SHORT_EVENTS = Recipe(steps=130, batch=16, length=16, evaluations=1, readout_lr_scale=3, embedding_lr_scale=30)
 QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (5e-4,))
+SMALL_EVENTS = Preset(
+    SMOLLM2, 4, replace(SHORT_EVENTS, steps=500, batch=8, length=32, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
+)
 # Without this regularisation, the encoder learns the merchants by heart within three epochs.
 REGULARISED = {"id_dropout": 0.8, "start_token": True, "embedding_lr_scale": 10, "weight_decay": 0.1}
-TWO_EPOCHS = SHORT_EVENTS.changed(
-    REGULARISED | {"steps": 1000, "batch": 8, "length": 32, "evaluations": 2, "context": 16}
-)
-WHOLE_EVENTS = Preset(SMOLLM2, None, TWO_EPOCHS, (2e-4, 6e-4, 2e-3))
-# On dev, half the steps do worse, and so do twice as many.
-SMALL_EVENTS = replace(WHOLE_EVENTS, layers=4, recipe=replace(TWO_EPOCHS, steps=2000, evaluations=4))
+WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=SMALL_EVENTS.recipe.changed(REGULARISED | {"steps": 1000}))
 # Four epochs. Dev is scored often, since a larger model may overfit sooner.
 PAPER_EVENTS = replace(
-    WHOLE_EVENTS, backbone="LiquidAI/LFM2.5-350M", recipe=replace(TWO_EPOCHS, steps=2000, evaluations=20)
+    WHOLE_EVENTS, backbone="LiquidAI/LFM2.5-350M", recipe=replace(WHOLE_EVENTS.recipe, steps=2000, evaluations=20)
 )
 
 
