@@ -8,6 +8,7 @@ from conftest import interrupted_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from xpe.launch import local
+from xpe.training.passes import Passes
 
 
 @pytest.fixture
@@ -46,6 +47,16 @@ def test_a_resumed_sweeps_bar_moves_only_by_its_own_steps(xpe, tiny, monkeypatch
     monkeypatch.setattr(local.tqdm, "update", lambda _, work: moves.append(work))
     assert xpe("run", *tiny)[0] == 0
     assert moves[0] == pytest.approx(moves[2]) and moves[0] > 0  # one run's first step since, and its second
+
+
+def test_the_bar_follows_the_reading_of_bare_texts_which_all_seeds_share(xpe, tiny, tmp_path, monkeypatch):
+    script = tmp_path / "alone.py"
+    script.write_text("from xpe import *\nEXPERIMENT = Experiment('', {'alone': Arm(control='no_prompt')})")
+    bars, shares, read, update = [], [], Passes.read_texts, local.tqdm.update
+    monkeypatch.setattr(local.tqdm, "update", lambda bar, work: (bars.append(bar), update(bar, work)))
+    monkeypatch.setattr(Passes, "read_texts", lambda *a: (shares.append(bars[-1].n / bars[-1].total), read(*a))[1])
+    assert xpe("run", script, *tiny[1:], "--seeds", 1, "--lr", "1e-3,1e-2")[0] == 0
+    assert shares == sorted(set(shares)) and shares[0] == 0 and 0.9 < shares[-1] < 1
 
 
 def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tmp_path):

@@ -1,6 +1,6 @@
 """What a run costs, in its backbone's matmul FLOP and in disk. The sizes behind it are worked out once and kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -42,14 +42,18 @@ def flop(run: Run, share: float | None = None) -> float:
     return run.arm.departure.cost * (cost.training + cost.test if share is None else share * cost.training)
 
 
+def account(run: Run) -> Hashable:
+    """What its FLOP are charged to. Runs that read the same bare texts share one."""
+    return (run.task, run.arm.sources, run.backbone) if reads_bare_texts(run) else run.id
+
+
 def flop_in_turn(runs: Iterable[Run]) -> Iterator[float]:
     """Each one's, where only the first pays for reading bare texts."""
     read = set()
     for run in runs:
-        texts = run.task, run.arm.sources, run.backbone
-        yield 0.0 if reads_bare_texts(run) and texts in read else flop(run)
+        yield 0.0 if account(run) in read else flop(run)
         if reads_bare_texts(run):
-            read.add(texts)
+            read.add(account(run))
 
 
 def disk(run: Run) -> float:

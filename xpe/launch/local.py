@@ -2,12 +2,12 @@
 
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 
 from tqdm import tqdm
 
-from xpe.launch.cost import flop
+from xpe.launch.cost import account, flop, flop_in_turn
 from xpe.launch.crew import CPU_COHORT, Post
 from xpe.launch.options import Options
 from xpe.launch.pool import Assignment, Ending, Pool, ThisProcess
@@ -42,7 +42,7 @@ class Agenda:
         self.due: deque[Assignment] = deque()
         self.listed: set[str] = set()  # every run that has been due
         self.settled: set[str] = set()
-        self.spent: dict[str, float] = {}
+        self.spent: dict[Hashable, float] = {}  # FLOP, by account
         self.outdated = True  # a result has come in since the last plan
 
     def take(self) -> Assignment | None:
@@ -52,8 +52,8 @@ class Agenda:
 
     def advance(self, run: Run, share: float | None) -> None:
         before = self._spent(run)
-        self.spent[run.id] = max(before, flop(run, share))
-        self.bar.update(min(self.spent[run.id] - before, self.bar.total - self.bar.n))
+        self.spent[account(run)] = after = max(before, flop(run, share))
+        self.bar.update(min(after - before, self.bar.total - self.bar.n))
 
     def settle(self, ending: Ending) -> None:
         cohort = ending.assignment.cohort
@@ -84,12 +84,13 @@ class Agenda:
         self.due.extendleft(Assignment(cohort) for cohort in reversed(cohorts))
         self.listed |= {item.run.id for cohort in cohorts for item in cohort}
         left = [item.run for item in items if item.run.id not in self.settled and not item.finished(self.store)]
-        self.bar.total = self.bar.n + sum(flop(run) - self._spent(run) for run in left)
+        owed = zip(left, flop_in_turn(left), strict=True)
+        self.bar.total = self.bar.n + sum(max(0, work - self._spent(run)) for run, work in owed)
         self.outdated = bool(cohorts)  # a later stage may have runs that are ready too
 
     def _spent(self, run: Run) -> float:
         """A resumed run's earlier steps stay off the bar, which would take them for this sweep's speed."""
-        if run.id not in self.spent:
+        if (key := account(run)) not in self.spent:
             said = self.store.progress(run)
-            self.spent[run.id] = flop(run, said.step / run.recipe.steps) if said else 0.0
-        return self.spent[run.id]
+            self.spent[key] = flop(run, said.step / run.recipe.steps) if said else 0.0
+        return self.spent[key]

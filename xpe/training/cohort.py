@@ -1,6 +1,6 @@
 """The training step of runs that see the same batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from math import ceil
@@ -56,12 +56,18 @@ class Cohort:
         out_width = self.backbone.out_width if run.arm.departure.backbone else self.backbone.width
         return build_learner(run, self.data.fitted, self.backbone.width, out_width).to(self.hardware.device)
 
-    def recall_features(self, store: Store) -> None:
+    def recall_features(self, store: Store, on_share: Callable[[float], None]) -> None:
         """Take the backbone's part from the results folder, for every text that these runs will meet."""
         scored = [scoring_windows(self.data.sequences[split], self.run.recipe) for split in ("dev", "test")]
         windows = np.concatenate([self.windows.cpu().numpy().reshape(-1, 3), *scored])
         windows = windows[np.unique(windows[:, 0], return_index=True)[1]]
-        read = partial(self.passes.read_texts, self.learners[0])
+        lengths = windows[:, 1]
+
+        def read(alike: np.ndarray) -> np.ndarray:
+            """Shorter texts have been read, or another process is at them."""
+            on_share(lengths[lengths < alike[0, 1]].sum() / lengths.sum())
+            return self.passes.read_texts(self.learners[0], alike)
+
         found = features(self.run, self.hardware.precision, windows, read, store)
         self.passes.known = Known(*(torch.tensor(x, device=self.hardware.device) for x in (windows[:, 0], found)))
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil
 from pkgutil import resolve_name
 from threading import Event
@@ -45,7 +46,7 @@ class Trainer:
             return self._fit(runs[0], resolve_name(fit))
         cohort = Cohort(runs, backbone_for(runs[0], self.hardware), data_for(runs[0]))
         if reads_bare_texts(runs[0]):
-            cohort.recall_features(self.store)
+            cohort.recall_features(self.store, partial(self.on_progress, runs[0]))
         verify_shortcuts(cohort, 0)
         members = [self._join(Member(learner, cohort.optimiser)) for learner in cohort.learners]
         self._loop(cohort, members, journal)
