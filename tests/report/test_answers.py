@@ -3,6 +3,8 @@
 import re
 import subprocess
 from dataclasses import replace
+from io import BytesIO
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,10 +12,13 @@ import pytest
 from conftest import needs_latex, typeset
 from hurried.blank_figures import draw_nothing
 from invented import SETTING, WEIGHTS, noisy, report
+from matplotlib.figure import Figure
 
 from xpe import BASELINE, Arm, Expect, Experiment
 from xpe.report import fonts
+from xpe.report.figures import draw
 from xpe.report.page import write_report
+from xpe.report.panels import Differences, Interval
 from xpe.report.plots import plots
 from xpe.results import Results
 from xpe.runs.scripts import load_script
@@ -134,6 +139,18 @@ def test_arms_that_differ_in_one_number_get_a_curve_with_a_band(tmp_path):
     rows = analysis.table.set_index("arm").loc[["0.5×", "1×", "2×", "8×"]]
     assert (curve.x, curve.y) == ([0.5, 1, 2, 8], pytest.approx(rows["mean"].tolist()))
     assert curve.high == pytest.approx((rows["high"].fillna(0) + rows["mean"]["2×"]).tolist())
+
+
+@pytest.mark.parametrize("margin", [1e-4, 0.002, 0.01, 1, 9])
+def test_the_numbers_on_an_axis_of_differences_stand_apart(monkeypatch, margin):
+    boxes = []
+
+    def measure(figure, *_, **__):
+        boxes.extend(label.get_window_extent() for label in figure.axes[0].get_xticklabels())
+
+    monkeypatch.setattr(Figure, "savefig", measure)
+    draw([Differences("", "", "", margin, True, [Interval("arm", "black", "", 0, -margin, margin, [])])], BytesIO())
+    assert len(boxes) >= 3 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
 
 
 @pytest.mark.parametrize("name", ["ქართული", "两层"])

@@ -91,6 +91,7 @@ def _differences(axes: Axes, panel: Differences) -> None:
         axes.text(1, y - 0.16, each.verdict, transform=edges, size=7.5, ha="right", style="italic", in_layout=False)
     axes.set(yticks=[], ylim=(len(panel.series) - 0.55, -0.6))
     axes.spines["left"].set_visible(False)
+    axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])  # the default leaves too little room for long decimals
     sides = ("worse", "better") if panel.higher_is_better else ("better", "worse")
     axes.set_xlabel(f"← {sides[0]}      {panel.x}      {sides[1]} →")
     axes.figure.supxlabel("Lines: 95% intervals. Ticks: seeds. Grey band: the margin of equivalence.", size=6.5)
