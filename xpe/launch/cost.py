@@ -49,11 +49,10 @@ def account(run: Run) -> Hashable:
 
 def flop_in_turn(runs: Iterable[Run]) -> Iterator[float]:
     """Each one's, where only the first pays for reading bare texts."""
-    read = set()
+    charged = set()
     for run in runs:
-        yield 0.0 if account(run) in read else flop(run)
-        if reads_bare_texts(run):
-            read.add(account(run))
+        yield 0.0 if account(run) in charged else flop(run)
+        charged.add(account(run))
 
 
 def disk(run: Run) -> float:
