@@ -3,7 +3,6 @@
 sib200_groups.csv holds the language groups of Mikaberidze et al., "Cross-Prompt Encoder for Low-Performing Languages".
 """
 
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -39,21 +38,11 @@ def load() -> Texts:
 
 
 def _read(files: list[Path]) -> pd.DataFrame:
-    import datasets
-
-    datasets.disable_progress_bars()
     columns = {"index_id": "unit", "category": "label", "text": "text"}
-    features = datasets.Features({column: datasets.Value("string") for column in columns})
-    with tempfile.TemporaryDirectory() as scratch:
-        parts = datasets.DatasetDict.from_csv(
-            {f"file{i}": str(file) for i, file in enumerate(files)},
-            features=features,
-            cache_dir=scratch,
-            keep_in_memory=True,
-            sep="\t",
-            keep_default_na=False,
-        )
     frames = [
-        parts[f"file{i}"].to_pandas().assign(language=file.parent.name, split=file.stem) for i, file in enumerate(files)
+        pd.read_csv(file, sep="\t", dtype=str, keep_default_na=False)[list(columns)].assign(
+            language=file.parent.name, split=file.stem
+        )
+        for file in files
     ]
     return pd.concat(frames).rename(columns=columns)
