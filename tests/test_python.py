@@ -87,7 +87,7 @@ def test_in_a_notebook_a_cells_bridge_trains_once_for_each_edit_and_results_disp
     assert xpe.load_bridge(tmp_path / "results/quick/runs" / frame["id"].iloc[-1])[0].out_features == 5
 
 
-def test_a_script_that_calls_run_trains_once(backbones, tmp_path):
+def test_a_script_that_calls_run_trains_once(backbones, tmp_path, undrawn):
     call = f"print(len(EXPERIMENT.run(backbone={backbones['bert']!r}, seeds=1, steps=2).frame()))"
     (tmp_path / "mine.py").write_text(BRIDGE + call)
     out = subprocess.run([sys.executable, "mine.py"], cwd=tmp_path, check=True, capture_output=True, text=True).stdout

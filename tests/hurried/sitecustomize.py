@@ -1,6 +1,7 @@
-"""On the path of the processes that tests start. It spares them the plots, and collecting torch's objects as they end.
+"""On the path of the processes that tests start. It spares them half of a tiny sweep's time.
 
-Those take a third of a tiny sweep's time.
+They draw no plots, do not collect torch's objects as they end, and lack the development libraries, as a user does.
+transformers would import those if it found them.
 """
 
 import atexit
@@ -21,3 +22,4 @@ def leave_as_it_is():
 
 gc.disable()
 sys.modules["xpe.report.figures"] = SimpleNamespace(draw=draw_nothing)
+sys.modules.update(peft=None, accelerate=None, sklearn=None)

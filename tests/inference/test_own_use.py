@@ -189,7 +189,7 @@ def test_a_bridge_that_cannot_work_is_refused(xpe, backbones, tmp_path, bridge, 
     assert (status, len(err.splitlines()), cause in err) == (2, 1, True)
 
 
-def test_the_commands_of_the_guide_run(backbones, tmp_path):
+def test_the_commands_of_the_guide_run(backbones, tmp_path, undrawn):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     commands = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "own-data.md").read_text(), re.DOTALL))
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
