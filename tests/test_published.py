@@ -97,7 +97,8 @@ def test_the_readme_shows_the_reports_findings():
         reports += b"".join(texts(results.store.root).values()).decode()
         assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
     on_the_bridge = [row for row in rows["small"] if row[2] and "XPE" not in row[0] and "independently" not in row[0]]
-    assert sorted(shown[2:]) == sorted(rows["whole"] + rows["frozen"] + rows["converged"] + on_the_bridge)
+    on_the_bridge += [row for row in rows["converged"] if not row[3].endswith("− baseline")]
+    assert sorted(shown[2:]) == sorted(rows["whole"] + rows["frozen"] + on_the_bridge)
     assert all(interval in reports for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
