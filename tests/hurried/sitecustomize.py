@@ -1,4 +1,4 @@
-"""On the path of the processes that tests start. It spares them half of a tiny sweep's time.
+"""On the path of the processes that tests start. It spares them work that no test looks at.
 
 They draw no plots, do not collect torch's objects as they end, and lack the development libraries, as a user does.
 transformers would import those if it found them.

@@ -8,7 +8,7 @@ import pytest
 from conftest import train
 
 from xpe import Arm
-from xpe.launch.cost import flop_in_turn
+from xpe.launch.cost import flop, payers
 from xpe.model.backbone import Backbone
 from xpe.runs.store import Store
 from xpe.training import loop
@@ -69,4 +69,4 @@ def test_the_forecast_counts_the_tokens_that_a_sweep_reads(make_run):
     runs = [make_run(ALONE, seed=seed, steps=5000) for seed in range(3)]
     tokens = sum(rows[:, 1].sum() for rows in data_for(runs[0]).sequences.values())
     weights = 2 * (4 * 32 * 32 + 2 * 32 * 64)  # of two layers
-    assert sum(flop_in_turn(runs)) == pytest.approx(2 * weights * tokens, rel=0.05)
+    assert sum(map(flop, payers(runs))) == pytest.approx(2 * weights * tokens, rel=0.05)

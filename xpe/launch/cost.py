@@ -1,6 +1,6 @@
 """What a run costs, in its backbone's matmul FLOP and in disk. The sizes behind it are worked out once and kept."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -47,12 +47,12 @@ def account(run: Run) -> Hashable:
     return (run.task, run.arm.sources, run.backbone) if reads_bare_texts(run) else run.id
 
 
-def flop_in_turn(runs: Iterable[Run]) -> Iterator[float]:
-    """Each one's, where only the first pays for reading bare texts."""
-    charged = set()
+def payers(runs: Iterable[Run]) -> list[Run]:
+    """The first run of each account."""
+    first: dict[Hashable, Run] = {}
     for run in runs:
-        yield 0.0 if account(run) in charged else flop(run)
-        charged.add(account(run))
+        first.setdefault(account(run), run)
+    return list(first.values())
 
 
 def disk(run: Run) -> float:

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from xpe.data.cache import remembered
 from xpe.errors import UserError
-from xpe.launch.cost import disk, flop, flop_in_turn
+from xpe.launch.cost import disk, flop, payers
 from xpe.launch.options import Options
 from xpe.runs.plan import Item
 from xpe.runs.record import Record
@@ -26,8 +26,10 @@ SAMPLE = 20  # earlier runs to take a speed from
 def forecast(todo: Sequence[Item], options: Options) -> str:
     speeds = {_kind(item.run): item.run for item in todo}
     found = {kind: _recorded(run, options) or _measured(options) for kind, run in speeds.items()}
+    charged = {run.id: flop(run) for run in payers(item.run for item in todo)}
     by_arm = defaultdict(list)
-    for item, work in zip(todo, flop_in_turn(item.run for item in todo), strict=True):
+    for item in todo:
+        work = charged.get(item.run.id, 0.0)
         by_arm[item.label].append((work / 1e12, work / found[_kind(item.run)][0] / 3600, disk(item.run) / 1e9))
     rows = [(label, len(each), *map(sum, zip(*each, strict=True))) for label, each in by_arm.items()]
     tflop, hours, gigabytes = (sum(run[i] for each in by_arm.values() for run in each) for i in range(3))

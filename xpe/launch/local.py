@@ -7,7 +7,7 @@ from contextlib import closing
 
 from tqdm import tqdm
 
-from xpe.launch.cost import account, flop
+from xpe.launch.cost import account, flop, payers
 from xpe.launch.crew import CPU_COHORT, Post
 from xpe.launch.options import Options
 from xpe.launch.pool import Assignment, Ending, Pool, ThisProcess
@@ -84,8 +84,7 @@ class Agenda:
         self.due.extendleft(Assignment(cohort) for cohort in reversed(cohorts))
         self.listed |= {item.run.id for cohort in cohorts for item in cohort}
         left = [item.run for item in items if item.run.id not in self.settled and not item.finished(self.store)]
-        owed = {account(run): flop(run) - self._spent(run) for run in left}
-        self.bar.total = self.bar.n + sum(owed.values())
+        self.bar.total = self.bar.n + sum(flop(run) - self._spent(run) for run in payers(left))
         self.outdated = bool(cohorts)  # a later stage may have runs that are ready too
 
     def _spent(self, run: Run) -> float:
