@@ -51,6 +51,7 @@ CONFIGS = {
     "distilbert": transformers.DistilBertConfig(dim=32, hidden_dim=64, n_layers=3, n_heads=4, vocab_size=64),
     "electra": transformers.ElectraConfig(**SIZES, embedding_size=16),  # reads narrower vectors than it writes
 }
+FEW = ["--languages", "ru,ba"]  # of cldr's targets, since scoring them all takes half of a tiny sweep
 CPU = choose("cpu", "fp32")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 

@@ -7,13 +7,14 @@ import subprocess
 import sys
 
 import pytest
-from conftest import interrupted_at, tables
+from conftest import FEW, interrupted_at, tables
 
 
 @pytest.fixture
 def run(xpe, backbones):
     def call(*words):
-        return xpe("run", "--backbone", backbones["bert"], "--seeds", 2, "--steps", 6, "--precision", "fp32", *words)
+        tiny = ["--backbone", backbones["bert"], "--seeds", 2, "--steps", 6, "--precision", "fp32", *FEW]
+        return xpe("run", *tiny, *words)
 
     return call
 

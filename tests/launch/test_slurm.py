@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import HURRIED, ROOT, tables
+from conftest import FEW, HURRIED, ROOT, tables
 
 from xpe.launch.jobs import Job, ask, largest_array
 
@@ -40,8 +40,13 @@ def clone(tmp_path, monkeypatch, undrawn):
 
 
 @pytest.fixture
-def tiny(backbones):
-    return ["--profile", "quick", "--backbone", backbones["bert"], "--device", "cpu", "--steps", "10"]
+def brief(backbones):
+    return ["--profile", "quick", "--backbone", backbones["bert"], "--device", "cpu", "--steps", "4"]
+
+
+@pytest.fixture
+def tiny(brief):
+    return brief + FEW
 
 
 @pytest.fixture
@@ -113,7 +118,7 @@ def test_the_whole_study_gives_the_tables_of_a_local_run(clone, tiny, xpe, tmp_p
     assert not queue()
 
 
-def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone, customise, tiny, invented_sib200):
+def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone, customise, brief, invented_sib200):
     (clone / "tuned.py").write_text(
         "from xpe import *\nEXPERIMENT = Experiment('', {'a': BASELINE}, group='source', tune_on='enarzho')"
     )
@@ -122,7 +127,7 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
         "import dataclasses, xpe.profiles as p\n"
         "p.PROFILES['small'] = dataclasses.replace(p.PROFILES['small'], languages={'sib200': ('eng_Latn', 'yor_Latn')})"
     )
-    sbatch("tuned.py", *tiny, "--profile", "small", "--task", "sib200", "--seeds", 2)
+    sbatch("tuned.py", *brief, "--profile", "small", "--task", "sib200", "--seeds", 2)
     finish()
     order = []
     for run_id, job in ledger(clone, "small").items():
@@ -132,9 +137,9 @@ def test_the_chain_goes_from_search_to_seeds_to_runs_that_need_checkpoints(clone
     assert "missing" not in (clone / "results/small/REPORT.md").read_text().lower()
 
 
-def test_a_users_bridge_and_task_file_reach_the_workers(clone, tiny, xpe, tmp_path):
+def test_a_users_bridge_and_task_file_reach_the_workers(clone, brief, xpe, tmp_path):
     shutil.copytree(ROOT / "examples", clone / "examples")
-    options = ["examples/residual.py", "--task", "examples/messages.toml", *tiny, "--seeds", "1"]
+    options = ["examples/residual.py", "--task", "examples/messages.toml", *brief, "--seeds", "1"]
     sbatch(*options)
     finish()
     assert xpe("run", *options)[0] == 0
@@ -154,8 +159,14 @@ def test_a_worker_without_its_gpu_stops_the_sweep_and_does_not_use_the_cpu(clone
     assert len(list(clone.glob("results/quick/slurm/*_*_0_log.out"))) == 1
 
 
-def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny, xpe, tmp_path):
-    options = ["03", *tiny, "--seeds", "3", "--steps", "400"]
+def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, customise, tiny, xpe, tmp_path):
+    customise(  # so that a fast machine is still training when the blow lands
+        "import time\n"
+        "if 'submitit.core._submit' in sys.orig_argv and 'SLURM_ARRAY_JOB_ID' in os.environ:\n"
+        "    from xpe.training.cohort import Cohort\n"
+        "    Cohort.step = lambda *given, step=Cohort.step: time.sleep(0.1) or step(*given)\n"
+    )
+    options = ["03", *tiny, "--seeds", "3", "--steps", "80"]
     assert run("run", "--slurm", *options, "--checkpoint-every", "1").returncode == 0
     jobs = {
         job["id"]: (clone / "results/quick/runs" / run_id, Path(job["log"])) for run_id, job in ledger(clone).items()
@@ -186,7 +197,7 @@ def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, tiny
     logs[killed] = Path(ledger(clone)[jobs[killed][0].name]["log"]).read_text()
     assert {job["id"] for job in ledger(clone).values()} & set(jobs) == {warned, requeued}
     for job, step in reached.items():
-        assert 0 < step <= int(re.search(r"Resuming .* step (\d+)", logs[job])[1]) < 400
+        assert 0 < step <= int(re.search(r"Resuming .* step (\d+)", logs[job])[1]) < 80
     assert xpe("run", *options)[0] == 0
     assert tables(clone / "results") == tables(tmp_path / "results")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, tables
+from conftest import FEW, ROOT, tables
 
 from xpe import PAPER_METHODS
 from xpe.cli import parser
@@ -53,6 +53,7 @@ def script(tmp_path, **arms):
 
 @pytest.mark.drawn
 def test_the_default_sweep_trains_each_arm_once_and_then_nothing(xpe, tiny, trained, tmp_path):
+    tiny += FEW
     status, out, _ = xpe("run", "--dry-run", *tiny)
     assert (status, "32 runs to do" in out, (tmp_path / "results").exists()) == (0, True, False)
     status, out, err = xpe("run", *tiny)
@@ -81,7 +82,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_killed_script_resumes_to_the_tables_of_an_undisturbed_one(xpe, backbones, tmp_path):
-    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "40"]
+    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "15", *FEW]
     assert xpe("run", "05", *options)[0] == 0
     command = [
         sys.executable,
@@ -91,7 +92,7 @@ def test_a_killed_script_resumes_to_the_tables_of_an_undisturbed_one(xpe, backbo
         killed := tmp_path / "killed",
     ]
     for landmark in ("checkpoint.pt", "run.json"):
-        with subprocess.Popen([*command, "--checkpoint-every", "0.3"]) as process:
+        with subprocess.Popen([*command, "--checkpoint-every", "0.1"]) as process:
             while not list(killed.glob(f"quick/runs/*/{landmark}")):
                 assert process.poll() is None
                 time.sleep(0.01)
@@ -115,7 +116,7 @@ def test_a_diverged_arm_is_shown_and_harms_no_other(xpe, tiny, tmp_path):
 
 
 def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monkeypatch):
-    xpe("run", "05", *tiny, "--results", tmp_path / "roomy")
+    xpe("run", "05", *tiny, *FEW, "--results", tmp_path / "roomy")
     step = Cohort.step
 
     def cramped(self, number, learners):
@@ -124,7 +125,7 @@ def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monk
         return step(self, number, learners)
 
     monkeypatch.setattr(Cohort, "step", cramped)
-    status, _, err = xpe("run", "05", *tiny)
+    status, _, err = xpe("run", "05", *tiny, *FEW)
     assert (status, "Splitting a cohort of 6" in err) == (0, True)
     assert tables(tmp_path / "results") == tables(tmp_path / "roomy")
 
@@ -132,7 +133,7 @@ def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monk
 def test_a_failing_run_is_named_and_the_rest_finish(xpe, tiny, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("xpe.bridges.LSTMWrapper.forward", lambda *_: 1 / 0)
-        assert xpe("run", "05", *tiny)[0] == 1
+        assert xpe("run", "05", *tiny, *FEW)[0] == 1
     out = xpe("status")[1]
     assert "10 done, 0 running, 0 queued, 2 failed" in out
     assert "ZeroDivisionError" in Path(out.split("log: ")[-1].strip()).read_text()
@@ -143,13 +144,13 @@ def test_a_failing_run_is_named_and_the_rest_finish(xpe, tiny, tmp_path, monkeyp
         .loc[("unseen", "LSTM"), "verdict"]
         == "missing 2/2"
     )
-    assert xpe("run", "05", *tiny)[0] == 0
+    assert xpe("run", "05", *tiny, *FEW)[0] == 0
     assert "12 done, 0 running, 0 queued, 0 failed" in xpe("status")[1]
 
 
 def test_the_rate_is_chosen_on_dev_and_early_loss_is_compared_at_one_rate(xpe, backbones, events, tmp_path, trained):
     options = ["--profile", "small", "--task", "birmingham", "--backbone", backbones["lfm2"], "--seeds", 2]
-    assert xpe("run", "01", "09", *options, "--steps", 20, "--precision", "fp32")[0] == 0
+    assert xpe("run", "01", "09", *options, "--steps", 10, "--precision", "fp32")[0] == 0
     seeds = [cohort[0].seed for cohort in trained]
     assert seeds == sorted(seeds)
     searched = {}
@@ -202,6 +203,7 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
 
 
 def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
+    tiny += FEW
     xpe("run", "03", *tiny)
     first = tables(tmp_path / "results")
     assert "holds other settings" in xpe("run", "03", *tiny, "--steps", 5)[1]
@@ -263,7 +265,7 @@ def test_after_a_fetch_nothing_asks_the_hub(xpe, serve, tmp_path):
         do_HEAD = do_GET
 
     assert xpe("fetch")[:2] == (0, f"Ready: cldr on {MINILM}\n")
-    command = [sys.executable, "-m", "xpe", "run", "03", "--seeds", "1", "--steps", "2"]
+    command = [sys.executable, "-m", "xpe", "run", "03", "--seeds", "1", "--steps", "2", *FEW]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_ENDPOINT": serve(Hub)}, check=True)
     assert asked == []
 

@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from conftest import tables
+from conftest import FEW, tables
 from samples import EXAMPLES
 
 from xpe import BASELINE, Arm, CrossPromptEncoder, Experiment
@@ -20,7 +20,8 @@ HEAD = "import torch\nfrom torch import nn\nfrom xpe import *\n"
 @pytest.fixture
 def run(xpe, backbones):
     def call(*words):
-        return xpe("run", "--backbone", backbones["bert"], "--seeds", 2, "--steps", 3, "--precision", "fp32", *words)
+        tiny = ["--backbone", backbones["bert"], "--seeds", 2, "--steps", 3, "--precision", "fp32"]
+        return xpe("run", *tiny, *([] if "--task" in words else FEW), *words)
 
     return call
 
