@@ -93,12 +93,13 @@ def test_the_readme_shows_the_reports_findings():
     for profile in PROFILES:
         results = Results(profile, ROOT / "results")
         found = results.findings().assign(task=lambda found: found["table"].str.rpartition("_")[2])
+        if profile == "converged":  # its controls are in the prose
+            found = found[found["table"] != "09_controls_birmingham"]
         rows[profile] = found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
         reports += b"".join(texts(results.store.root).values()).decode()
         assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
     on_the_bridge = [row for row in rows["small"] if row[2] and "XPE" not in row[0] and "independently" not in row[0]]
-    on_the_bridge += [row for row in rows["converged"] if not row[3].endswith("− baseline")]
-    assert sorted(shown[2:]) == sorted(rows["whole"] + rows["frozen"] + on_the_bridge)
+    assert sorted(shown[2:]) == sorted(rows["whole"] + rows["frozen"] + rows["converged"] + on_the_bridge)
     assert all(interval in reports for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
