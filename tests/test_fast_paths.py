@@ -60,8 +60,7 @@ def assert_matches_stock(cohort, folder, steps=(0, 1, 0)):
 def test_the_tuned_path_gives_the_stock_models_losses_and_gradients(make_run, backbones, events, device, name, readout):
     task, arms = "cldr" if readout else "birmingham", (BASELINE, Arm(depth=1), Arm("attention", dropout=0))
     runs = [make_run(arm, name, task, layers=3, readout=readout, batch=64) for arm in arms]
-    steps = [0] if device == "cpu" else [0, 1, 0]  # a GPU replays what it has captured
-    assert_matches_stock(cohort_of(*runs, hardware=hardware.choose(device, "fp32")), backbones[name], steps)
+    assert_matches_stock(cohort_of(*runs, hardware=hardware.choose(device, "fp32")), backbones[name])
 
 
 @pytest.mark.parametrize(("name", "readout"), [("xlmr", "first"), ("lfm2", None), ("llama", None)])
