@@ -162,7 +162,7 @@ def test_a_worker_without_its_gpu_stops_the_sweep_and_does_not_use_the_cpu(clone
 def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, customise, tiny, xpe, tmp_path):
     customise(  # so that a fast machine is still training when the blow lands
         "import time\n"
-        "if 'submitit.core._submit' in sys.orig_argv and 'SLURM_ARRAY_JOB_ID' in os.environ:\n"
+        "if 'SLURM_ARRAY_JOB_ID' in os.environ:\n"
         "    from xpe.training.cohort import Cohort\n"
         "    Cohort.step = lambda *given, step=Cohort.step: time.sleep(0.1) or step(*given)\n"
     )

@@ -25,8 +25,13 @@ from xpe.training.loop import Trainer
 
 
 @pytest.fixture
-def tiny(backbones):
+def brief(backbones):
     return ["--backbone", backbones["bert"], "--seeds", "2", "--steps", "4", "--precision", "fp32"]
+
+
+@pytest.fixture
+def tiny(brief):
+    return brief + FEW
 
 
 @pytest.fixture
@@ -53,7 +58,6 @@ def script(tmp_path, **arms):
 
 @pytest.mark.drawn
 def test_the_default_sweep_trains_each_arm_once_and_then_nothing(xpe, tiny, trained, tmp_path):
-    tiny += FEW
     status, out, _ = xpe("run", "--dry-run", *tiny)
     assert (status, "32 runs to do" in out, (tmp_path / "results").exists()) == (0, True, False)
     status, out, err = xpe("run", *tiny)
@@ -116,7 +120,7 @@ def test_a_diverged_arm_is_shown_and_harms_no_other(xpe, tiny, tmp_path):
 
 
 def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monkeypatch):
-    xpe("run", "05", *tiny, *FEW, "--results", tmp_path / "roomy")
+    xpe("run", "05", *tiny, "--results", tmp_path / "roomy")
     step = Cohort.step
 
     def cramped(self, number, learners):
@@ -125,7 +129,7 @@ def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monk
         return step(self, number, learners)
 
     monkeypatch.setattr(Cohort, "step", cramped)
-    status, _, err = xpe("run", "05", *tiny, *FEW)
+    status, _, err = xpe("run", "05", *tiny)
     assert (status, "Splitting a cohort of 6" in err) == (0, True)
     assert tables(tmp_path / "results") == tables(tmp_path / "roomy")
 
@@ -133,7 +137,7 @@ def test_a_sweep_too_big_for_memory_splits_its_cohorts(xpe, tiny, tmp_path, monk
 def test_a_failing_run_is_named_and_the_rest_finish(xpe, tiny, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("xpe.bridges.LSTMWrapper.forward", lambda *_: 1 / 0)
-        assert xpe("run", "05", *tiny, *FEW)[0] == 1
+        assert xpe("run", "05", *tiny)[0] == 1
     out = xpe("status")[1]
     assert "10 done, 0 running, 0 queued, 2 failed" in out
     assert "ZeroDivisionError" in Path(out.split("log: ")[-1].strip()).read_text()
@@ -144,7 +148,7 @@ def test_a_failing_run_is_named_and_the_rest_finish(xpe, tiny, tmp_path, monkeyp
         .loc[("unseen", "LSTM"), "verdict"]
         == "missing 2/2"
     )
-    assert xpe("run", "05", *tiny, *FEW)[0] == 0
+    assert xpe("run", "05", *tiny)[0] == 0
     assert "12 done, 0 running, 0 queued, 0 failed" in xpe("status")[1]
 
 
@@ -177,9 +181,9 @@ def test_the_rate_is_chosen_on_dev_and_early_loss_is_compared_at_one_rate(xpe, b
 
 
 def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be(
-    xpe, tiny, invented_sib200, tmp_path, trained
+    xpe, brief, invented_sib200, tmp_path, trained
 ):
-    assert xpe("run", "07", *tiny, "--seeds", 1)[0] == 0
+    assert xpe("run", "07", *brief, "--seeds", 1)[0] == 0
     zero_shot = table(tmp_path, "07_zero_shot_sib200").query("metric == 'accuracy'").set_index(["group", "arm"])
     assert zero_shot.loc[("low_performing", "XPE, joshi5"), "published"] == 39.1
     layout = table(tmp_path, "07_zero_shot_sib200_published").set_index(["source", "target"])
@@ -190,7 +194,7 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
     for path in (tmp_path / "results").glob("quick/runs/*/weights.safetensors"):
         path.unlink()
     trained.clear()
-    assert xpe("run", "08", *tiny, "--seeds", 1)[0] == 0
+    assert xpe("run", "08", *brief, "--seeds", 1)[0] == 0
     parents, *children = trained
     assert [run.arm.ratio for run in parents] == [arm.ratio for arm in PAPER_METHODS.values()]
     assert len(children) > 1
@@ -203,7 +207,6 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
 
 
 def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
-    tiny += FEW
     xpe("run", "03", *tiny)
     first = tables(tmp_path / "results")
     assert "holds other settings" in xpe("run", "03", *tiny, "--steps", 5)[1]
