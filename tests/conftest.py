@@ -216,6 +216,11 @@ def serve():
         server.shutdown()
 
 
+def sweep_of(backbone, steps, seeds=2):
+    """The options of a sweep that takes seconds. In fp32, its tables do not depend on how runs are grouped."""
+    return ["--backbone", backbone, "--seeds", str(seeds), "--steps", str(steps), "--precision", "fp32"]
+
+
 def options_of(*words):
     given = vars(parser().parse_args(["run", *map(str, words)]))
     return Options(**{key: value for key, value in given.items() if key not in ("command", "experiments", "flags")})

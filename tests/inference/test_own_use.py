@@ -16,7 +16,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from conftest import ROOT
+from conftest import ROOT, sweep_of
 from samples import EXAMPLES, example, task_file
 from sklearn.metrics import average_precision_score, log_loss
 
@@ -31,7 +31,7 @@ def train(xpe, backbones, tmp_path):
 
     def call(task, backbone, *options, experiment="03"):
         shutil.rmtree(tmp_path / "results", ignore_errors=True)
-        fixed = ["--backbone", backbones.get(backbone, backbone), "--seeds", 1, "--steps", 12, "--precision", "fp32"]
+        fixed = sweep_of(backbones.get(backbone, backbone), steps=12, seeds=1)
         assert xpe("run", experiment, "--task", task, *fixed, *options)[0] == 0
         root = tmp_path / "results" / "quick"
         folder = root / re.findall(r"runs/\w{16}", next(root.glob("pages/*")).read_text())[-1]

@@ -7,14 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from conftest import FEW, interrupted_at, tables
+from conftest import FEW, interrupted_at, sweep_of, tables
 
 
 @pytest.fixture
 def run(xpe, backbones):
     def call(*words):
-        tiny = ["--backbone", backbones["bert"], "--seeds", 2, "--steps", 6, "--precision", "fp32", *FEW]
-        return xpe("run", *tiny, *words)
+        return xpe("run", *sweep_of(backbones["bert"], steps=6), *FEW, *words)
 
     return call
 

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 import pytest
-from conftest import options_of, tables
+from conftest import options_of, sweep_of, tables
 from samples import EXAMPLES
 
 from xpe import BASELINE, Arm, Experiment
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("fresh_tasks")
 
 @pytest.fixture
 def tiny(backbones):
-    return ["--backbone", backbones["llama"], "--seeds", "2", "--steps", "3", "--precision", "fp32"]
+    return sweep_of(backbones["llama"], steps=3)
 
 
 @pytest.fixture

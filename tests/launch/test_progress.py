@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from conftest import FEW, interrupted_at
+from conftest import FEW, interrupted_at, sweep_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from xpe.launch import local
@@ -13,7 +13,7 @@ from xpe.training.passes import Passes
 
 @pytest.fixture
 def tiny(backbones):
-    return ["03", "--backbone", backbones["bert"], "--seeds", "2", "--steps", "20", "--precision", "fp32", *FEW]
+    return ["03", *sweep_of(backbones["bert"], steps=20), *FEW]
 
 
 def scalars(folder):

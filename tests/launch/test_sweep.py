@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import FEW, ROOT, tables
+from conftest import FEW, ROOT, sweep_of, tables
 
 from xpe import PAPER_METHODS
 from xpe.cli import parser
@@ -26,7 +26,7 @@ from xpe.training.loop import Trainer
 
 @pytest.fixture
 def brief(backbones):
-    return ["--backbone", backbones["bert"], "--seeds", "2", "--steps", "4", "--precision", "fp32"]
+    return sweep_of(backbones["bert"], steps=4)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from functools import partial
 import psutil
 import pytest
 import torch
-from conftest import FEW, options_of, tables
+from conftest import FEW, options_of, sweep_of, tables
 
 from xpe.launch import crew
 
@@ -30,8 +30,7 @@ EXPERIMENT = Experiment("Mine.", {"base": BASELINE, "fatal": Arm(Fatal), "one": 
 
 
 def test_workers_give_the_tables_of_one_process(xpe, backbones, tmp_path):
-    words = ["run", "02", "09", "--backbone", backbones["bert"], "--seeds", 2, "--steps", 6, "--precision", "fp32"]
-    words += FEW
+    words = ["run", "02", "09", *sweep_of(backbones["bert"], steps=6), *FEW]
     status, out, _ = xpe(*words, "--device", "cpu,cpu")
     assert (status, "in 2 processes" in out) == (0, True)
     status, out, _ = xpe(*words, "--results", tmp_path / "alone")

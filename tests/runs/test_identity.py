@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from conftest import FEW, tables
+from conftest import FEW, sweep_of, tables
 from samples import EXAMPLES
 
 from xpe import BASELINE, Arm, CrossPromptEncoder, Experiment
@@ -19,9 +19,8 @@ HEAD = "import torch\nfrom torch import nn\nfrom xpe import *\n"
 
 @pytest.fixture
 def run(xpe, backbones):
-    def call(*words):
-        tiny = ["--backbone", backbones["bert"], "--seeds", 2, "--steps", 3, "--precision", "fp32"]
-        return xpe("run", *tiny, *([] if "--task" in words else FEW), *words)
+    def call(*words, task=None):
+        return xpe("run", *sweep_of(backbones["bert"], steps=3), *(["--task", task] if task else FEW), *words)
 
     return call
 
@@ -71,7 +70,7 @@ def test_predict_does_not_run_a_script_that_has_changed(run, xpe, tmp_path):
     from xpe.runs import scripts
 
     path = script(tmp_path / "mine.py", "{'a': Arm(f)}", "def f(a, b): return nn.Linear(a, b)")
-    run(path, "--task", EXAMPLES / "messages.toml")
+    run(path, task=EXAMPLES / "messages.toml")
     path.write_text(path.read_text() + f"open({str(tmp_path / 'ran')!r}, 'w')")
     scripts._find_bridge.cache_clear()
     status, _, err = xpe("predict", next(tmp_path.glob("results/*/runs/*")), EXAMPLES / "simulated_messages.csv")
@@ -147,7 +146,7 @@ def test_no_plot_takes_anothers_name(run, tmp_path):
     for name in ("t", "T_curves"):
         text = (EXAMPLES / "messages.toml").read_text().replace("simulated_", f"{EXAMPLES}/simulated_")
         (tmp_path / f"{name}.toml").write_text(text)
-        run("03", "--task", tmp_path / f"{name}.toml")
+        run("03", task=tmp_path / f"{name}.toml")
     assert len({path.name.lower() for path in tmp_path.glob("results/quick/plots/03*.png")}) == 2 * 3
 
 
@@ -193,7 +192,7 @@ def test_four_texts_show_no_equivalence(run, tmp_path, fresh_tasks):
     rows = [(f"{words} on day {day}", words) for day in range(10) for words in ("frost and snow", "sun and heat")]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "few.csv")
     (tmp_path / "few.toml").write_text('kind = "text"\npath = "few.csv"\ntext = "text"\nlabel = "label"')
-    out = run("03", "--task", tmp_path / "few.toml")[1]
+    out = run("03", task=tmp_path / "few.toml")[1]
     assert "[+0.0, +0.0]    inconclusive" in out
     assert "the test set is too small" in out
     record = json.loads(next(tmp_path.glob("results/*/runs/*/run.json")).read_text())
