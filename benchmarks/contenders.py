@@ -2,8 +2,9 @@
 
 import copy
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ import transformers
 from torch import Tensor, nn
 from workloads import Workload
 
-from xpe.model import speedups
+from xpe.model import attention, speedups
 from xpe.model.assembly import HIDDEN, build_learner
 from xpe.model.backbone import Backbone
 from xpe.model.hardware import Hardware, now
 from xpe.model.loading import attention_kernel
 from xpe.training.cohort import Cohort
+from xpe.training.graphs import Graphs
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,11 @@ def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
     return Contender(train, lambda: stock.predict([dev[i] for i in order]), _trained(stock.model))
 
 
-def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
+def tuned_peft(work: Workload, hardware: Hardware, graphed: bool = False) -> Contender:
     """PEFT by hand: the backbone in the device's best precision, sorted batches already on the device."""
-    model = _peft(work, hardware.dtype, attention_kernel(hardware, dropout=True)).to(hardware.device)
+    model = _peft(work, hardware.dtype, attention.FUSED if graphed else attention_kernel(hardware, dropout=True)).to(
+        hardware.device
+    )
     trained = _trained(model)
     for p in trained:
         p.data = p.data.float()
@@ -108,12 +112,24 @@ def tuned_peft(work: Workload, hardware: Hardware) -> Contender:
 
     if hardware.compiled:
         speedups.compile_layers(model.base_model, lambda: None)
-    return _loop(work, hardware, model, optimiser, collate, lambda batch: model(**batch).loss)
+    return _loop(work, hardware, model, optimiser, collate, partial(peft_loss, model, graphed), graphed)
 
 
-def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
+def peft_loss(model: Any, graphed: bool, batch: dict[str, Tensor]) -> Tensor:
+    """PEFT's own pass copies from the host, which a graph cannot hold, so for a graph the prompt is put in by hand."""
+    if not graphed:
+        return model(**batch).loss
+    tokens, encoder = model.word_embeddings(batch["input_ids"]), model.prompt_encoder["default"]
+    prompt = encoder(torch.arange(encoder.total_virtual_tokens, device=tokens.device)).to(tokens.dtype)
+    vectors = torch.cat([prompt.expand(len(tokens), -1, -1), tokens], dim=1)
+    mask = nn.functional.pad(batch["attention_mask"].bool(), (len(prompt), 0), value=True)[:, None, None, :]
+    return model.base_model(inputs_embeds=vectors, attention_mask=mask, labels=batch["labels"]).loss
+
+
+def plain_loop(work: Workload, hardware: Hardware, tuned: bool, graphed: bool = False) -> Contender:
     """Transactions in plain PyTorch: under autocast or, tuned, with the backbone in the device's best precision."""
-    options = (hardware.dtype, attention_kernel(hardware, dropout=False)) if tuned else (torch.float32, None)
+    kernel = attention.FUSED if graphed else attention_kernel(hardware, dropout=False)
+    options = (hardware.dtype, kernel) if tuned else (torch.float32, None)
     backbone = _model(transformers.AutoModel, work, *options).requires_grad_(False).to(hardware.device)
     width = work.config.hidden_size
     learner = build_learner(work.run, work.data.fitted, width, width).to(hardware.device)
@@ -133,54 +149,77 @@ def plain_loop(work: Workload, hardware: Hardware, tuned: bool) -> Contender:
 
     if hardware.compiled and tuned:
         speedups.compile_layers(backbone, lambda: None)
-    return _loop(work, hardware, learner, optimiser, collate, loss)
+    return _loop(work, hardware, learner, optimiser, collate, loss, graphed)
 
 
 def _loop(
-    work: Workload, hardware: Hardware, model: nn.Module, optimiser: Any, collate: Callable, loss: Callable
+    work: Workload,
+    hardware: Hardware,
+    model: nn.Module,
+    optimiser: Any,
+    collate: Callable,
+    loss: Callable,
+    graphed: bool,
 ) -> Contender:
     rows = 256 if hardware.gpu else 32
     batches = [collate(windows) for windows in work.batches]
     dev = [collate(work.dev[i : i + rows]) for i in range(0, len(work.dev), rows)]
     trained = _trained(model)
 
-    def losses(batches: list[Any]) -> Iterator[Tensor]:
-        for batch in batches:
-            with hardware.autocast():
-                value = loss(batch)
-            yield value
+    def backward(step: int) -> Tensor:
+        with hardware.autocast():
+            value = loss(batches[step])
+        value.backward()
+        return nn.utils.clip_grad_norm_(trained, work.run.recipe.clip)
+
+    gradients = _replayed(backward, trained, hardware) if graphed else backward
 
     def train(n: int) -> None:
         model.train()
-        for value in losses(batches[:n]):
-            value.backward()
-            nn.utils.clip_grad_norm_(trained, work.run.recipe.clip)
+        for step in range(n):
+            gradients(step)
             optimiser.step()
             optimiser.zero_grad()
 
     @torch.no_grad()
     def evaluate() -> float:
         model.eval()
-        return torch.stack(list(losses(dev))).mean().item()
+        with hardware.autocast():
+            return torch.stack([loss(batch) for batch in dev]).mean().item()
 
     return Contender(train, evaluate, trained)
+
+
+def _replayed(
+    backward: Callable[[int], Tensor], trained: list[nn.Parameter], hardware: Hardware
+) -> Callable[[int], Tensor]:
+    """A graph for each timed batch. It pads no further and copies no input, which flatters the loop a little."""
+    graphs = Graphs(lambda _windows, _weight, step, _rewind: backward(step), trained, hardware)
+    nothing = torch.empty(0, device=hardware.device)
+
+    def replay(step: int) -> Tensor:
+        if (result := graphs.replay(nothing, nothing, step, ())) is None:
+            raise RuntimeError("the tuned loop could not be captured")
+        return result
+
+    return replay
 
 
 def _trained(model: nn.Module) -> list[nn.Parameter]:
     return [p for p in model.parameters() if p.requires_grad]
 
 
-def _model(auto: Any, work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
+def _model(auto: Any, work: Workload, dtype: torch.dtype, kernel: str | None) -> Any:
     config = copy.deepcopy(work.config)
     config.num_labels = len(work.data.fitted.classes)
-    return auto.from_config(config, dtype=dtype, attn_implementation=attention)
+    return auto.from_config(config, dtype=dtype, attn_implementation=kernel)
 
 
-def _peft(work: Workload, dtype: torch.dtype, attention: str | None) -> Any:
+def _peft(work: Workload, dtype: torch.dtype, kernel: str | None) -> Any:
     prompt = peft.PromptEncoderConfig(
         task_type="SEQ_CLS", num_virtual_tokens=work.run.prompt, encoder_hidden_size=HIDDEN
     )
-    return peft.get_peft_model(_model(transformers.AutoModelForSequenceClassification, work, dtype, attention), prompt)
+    return peft.get_peft_model(_model(transformers.AutoModelForSequenceClassification, work, dtype, kernel), prompt)
 
 
 def _rows(work: Workload, windows: np.ndarray) -> list[dict[str, Any]]:

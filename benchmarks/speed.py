@@ -21,7 +21,7 @@ from xpe.model.backbone import layer_parameters
 from xpe.model.hardware import Hardware, choose, has_compiler, matmul_rate, now
 
 TRAINER, TUNED, COMPILED = "(a) as documented", "(b) tuned by hand", "(b) tuned and compiled"
-COHORT, LIMIT = "(c) xpe, cohort of 10", "(d) matmul limit"
+GRAPHED, COHORT, LIMIT = "(b) tuned, with graphs", "(c) xpe, cohort of 10", "(d) matmul limit"
 ROUNDS = 3  # at least
 
 
@@ -41,6 +41,8 @@ def line_up(work: workloads.Workload, hardware: Hardware) -> dict[str, Callable[
     builders[TUNED] = partial(tuned, plain)
     if hardware != plain:
         builders[COMPILED] = partial(tuned, hardware)
+    if hardware.gpu:
+        builders[GRAPHED] = partial(tuned, hardware, graphed=True)
     builders["(c) xpe, one run"] = partial(contenders.xpe, work, plain, runs=1)
     builders[COHORT] = partial(contenders.xpe, work, hardware, runs=10)
     return dict(builders)
@@ -109,7 +111,13 @@ def _peak(hardware: Hardware) -> float:
 def ratios(frame: pd.DataFrame) -> dict[str, float]:
     """The cohort's training step against each peer's."""
     ms = frame["train ms"]
-    peers = {"vs_trainer": TRAINER, "vs_tuned": TUNED, "vs_tuned_compiled": COMPILED, "share_of_limit": LIMIT}
+    peers = {
+        "vs_trainer": TRAINER,
+        "vs_tuned": TUNED,
+        "vs_tuned_compiled": COMPILED,
+        "vs_tuned_graphed": GRAPHED,
+        "share_of_limit": LIMIT,
+    }
     return {key: round(ms[name] / ms[COHORT], 3) for key, name in peers.items() if name in ms}
 
 

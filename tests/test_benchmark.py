@@ -47,6 +47,17 @@ def test_every_contender_trains_and_scores_the_rows_that_the_limit_counts(speed,
         assert least <= share < (2 if name == speed.TRAINER else 1.4), name
 
 
+def test_the_loss_for_a_graph_is_pefts(speed):
+    contenders, work = speed.contenders, speed.workloads.text(False)
+    model = contenders._peft(work, torch.float32, "sdpa").eval()
+    batch = contenders._pad(contenders._rows(work, work.dev[:: len(work.dev) // 4]))
+    assert not batch["attention_mask"].all()
+    with torch.no_grad():
+        for p in model.base_model.parameters():
+            p.normal_(std=0.3)  # as they start, the loss hardly depends on the text
+        torch.testing.assert_close(contenders.peft_loss(model, True, batch), model(**batch).loss)
+
+
 def test_the_last_line_has_the_ratios_of_the_median_times(speed, monkeypatch, capsys):
     """On a clock that only the contenders move."""
     clock, line_up = [0.0], speed.line_up
