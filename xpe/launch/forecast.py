@@ -19,7 +19,7 @@ from xpe.runs.store import Store
 from xpe.settings import Run
 from xpe.settings.stored import restore_run
 
-EFFICIENCY = 0.6  # the share of its matmul rate that a device is taken to reach; docs/performance.md has a CPU's
+EFFICIENCY = {"cpu": 0.6, "cuda": 0.4}  # the share of its matmul rate that a device reaches; see docs/performance.md
 SAMPLE = 20  # earlier runs to take a speed from
 
 
@@ -72,14 +72,15 @@ def _as_asked(record: Record, options: Options) -> bool:
 
 
 def _measured(options: Options) -> tuple[float, str]:
-    def measure() -> tuple[float, str]:
+    def measure() -> tuple[float, str, str]:
         from xpe.model.hardware import choose, matmul_rate
 
         hardware = choose("cpu", options.precision)
         with suppress(UserError):  # a login node has no GPU
             hardware = choose(options.devices[0].replace("all", "cuda"), options.precision)
-        return matmul_rate(1024, hardware), f"{hardware.name} in {hardware.precision}"
+        return matmul_rate(1024, hardware), f"{hardware.name} in {hardware.precision}", hardware.device.type
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("OMP_NUM_THREADS")
-    rate, name = remembered(["matmul", platform.node(), options.devices[0], options.precision, visible], measure)
-    return EFFICIENCY * rate, f"{EFFICIENCY:.0%} of the matmul rate measured on this machine's {name}"
+    key = ["matmul rate", platform.node(), options.devices[0], options.precision, visible]
+    rate, name, kind = remembered(key, measure)
+    return EFFICIENCY[kind] * rate, f"{EFFICIENCY[kind]:.0%} of the matmul rate measured on this machine's {name}"
