@@ -1,4 +1,4 @@
-"""Check a GPU in under ten minutes, without a download, and print a table to paste into a bug report."""
+"""Check a GPU in under twenty minutes, without a download, and print a table to paste into a bug report."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ from xpe.model import gpus
 from xpe.model.hardware import choose
 
 ROOT = Path(__file__).parents[1]
-SECONDS = 570  # for all the checks together
+SECONDS = 1170  # for all the checks together
 
 
 def checks(device: str) -> dict[str, list[str]]:
@@ -61,7 +61,9 @@ def _ratios(line: str) -> str:
         return line[:100]
     found = json.loads(line)
     found = found.get("transactions", found)
-    return f"{found['vs_trainer']:.2f}× (a), {found['vs_tuned']:.2f}× (b), {found['share_of_limit']:.0%} of the limit"
+    peers = {"vs_trainer": "(a)", "vs_tuned": "(b)", "vs_tuned_graphed": "(b) with graphs"}
+    ratios = [f"{found[key]:.2f}× {name}" for key, name in peers.items() if key in found]
+    return ", ".join([*ratios, f"{found['share_of_limit']:.0%} of the limit"])
 
 
 def main() -> int:
