@@ -16,7 +16,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from conftest import ROOT, sweep_of
+from conftest import FEW, ROOT, sweep_of
 from samples import EXAMPLES, example, task_file
 from sklearn.metrics import average_precision_score, log_loss
 
@@ -208,7 +208,7 @@ def test_a_wheel_runs_the_experiments_in_an_empty_folder(backbones, tmp_path):
     shutil.rmtree(source)
     (empty := tmp_path / "empty").mkdir()
     code = f"import xpe.cli; assert xpe.cli.__file__.startswith({str(site)!r}); xpe.cli.main()"
-    command = [sys.executable, "-c", code, "run", "03", "--backbone", backbones["bert"], "--seeds", "2", "--steps", "2"]
+    command = [sys.executable, "-c", code, "run", "03", *sweep_of(backbones["bert"], steps=2), *FEW]
     subprocess.run(command, cwd=empty, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert (empty / "results/quick/tables/03_activation_cldr.tex").exists()
     assert (site / "xpe/py.typed").exists()

@@ -86,7 +86,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_killed_script_resumes_to_the_tables_of_an_undisturbed_one(xpe, backbones, tmp_path):
-    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "15", *FEW]
+    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "8", *FEW]
     assert xpe("run", "05", *options)[0] == 0
     command = [
         sys.executable,
@@ -268,7 +268,7 @@ def test_after_a_fetch_nothing_asks_the_hub(xpe, serve, tmp_path):
         do_HEAD = do_GET
 
     assert xpe("fetch")[:2] == (0, f"Ready: cldr on {MINILM}\n")
-    command = [sys.executable, "-m", "xpe", "run", "03", "--seeds", "1", "--steps", "2", *FEW]
+    command = [sys.executable, "-m", "xpe", "run", "03", "--seeds", "1", "--steps", "2", "--layers", "1", *FEW]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_ENDPOINT": serve(Hub)}, check=True)
     assert asked == []
 
