@@ -97,9 +97,8 @@ def trainer(work: Workload, hardware: Hardware, grouped: bool) -> Contender:
 
 def tuned_peft(work: Workload, hardware: Hardware, graphed: bool = False) -> Contender:
     """PEFT by hand: the backbone in the device's best precision, sorted batches already on the device."""
-    model = _peft(work, hardware.dtype, attention.FUSED if graphed else attention_kernel(hardware, dropout=True)).to(
-        hardware.device
-    )
+    kernel = attention.FUSED if graphed else attention_kernel(hardware, dropout=True)
+    model = _peft(work, hardware.dtype, kernel).to(hardware.device)
     trained = _trained(model)
     for p in trained:
         p.data = p.data.float()

@@ -86,7 +86,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_killed_script_resumes_to_the_tables_of_an_undisturbed_one(xpe, backbones, tmp_path):
-    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "8", *FEW]
+    options = ["--backbone", backbones["xlmr"], "--seeds", "2", "--steps", "15", *FEW]
     assert xpe("run", "05", *options)[0] == 0
     command = [
         sys.executable,
