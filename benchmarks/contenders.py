@@ -111,13 +111,12 @@ def tuned_peft(work: Workload, hardware: Hardware, graphed: bool = False) -> Con
 
     if hardware.compiled:
         speedups.compile_layers(model.base_model, lambda: None)
-    return _loop(work, hardware, model, optimiser, collate, partial(peft_loss, model, graphed), graphed)
+    loss = partial(capturable_loss, model) if graphed else lambda batch: model(**batch).loss
+    return _loop(work, hardware, model, optimiser, collate, loss, graphed)
 
 
-def peft_loss(model: Any, graphed: bool, batch: dict[str, Tensor]) -> Tensor:
+def capturable_loss(model: Any, batch: dict[str, Tensor]) -> Tensor:
     """PEFT's own pass copies from the host, which a graph cannot hold, so for a graph the prompt is put in by hand."""
-    if not graphed:
-        return model(**batch).loss
     tokens, encoder = model.word_embeddings(batch["input_ids"]), model.prompt_encoder["default"]
     prompt = encoder(torch.arange(encoder.total_virtual_tokens, device=tokens.device)).to(tokens.dtype)
     vectors = torch.cat([prompt.expand(len(tokens), -1, -1), tokens], dim=1)

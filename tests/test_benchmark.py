@@ -55,7 +55,7 @@ def test_the_loss_for_a_graph_is_pefts(speed):
     with torch.no_grad():
         for p in model.base_model.parameters():
             p.normal_(std=0.3)  # as they start, the loss hardly depends on the text
-        torch.testing.assert_close(contenders.peft_loss(model, True, batch), model(**batch).loss)
+        torch.testing.assert_close(contenders.capturable_loss(model, batch), model(**batch).loss)
 
 
 def test_the_last_line_has_the_ratios_of_the_median_times(speed, monkeypatch, capsys):
