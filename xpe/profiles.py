@@ -8,12 +8,18 @@ MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 PAPER_RATE = 5e-5
 
-# The SIB-200 target languages that quick and small score. They were picked for a spread of scripts and families
+# The SIB-200 target languages that quick scores. They were picked for a spread of scripts and families
 # before any was scored: four that XLM-R saw in pretraining, and eight that it did not, three of them low-performing.
 SIB200_SAMPLE = (
     *("hin_Deva", "kat_Geor", "rus_Cyrl", "tur_Latn"),
     *("bak_Cyrl", "ltz_Latn", "mai_Deva", "tuk_Latn"),
     *("bod_Tibt", "kab_Latn", "quy_Latn", "yor_Latn"),
+)
+# Sixteen more that it did not see, seven of them low-performing. A mean over more languages varies less between seeds.
+SIB200_WIDER = (
+    *SIB200_SAMPLE,
+    *("ace_Arab", "aka_Latn", "ast_Latn", "bjn_Latn", "ewe_Latn", "fuv_Latn", "kac_Latn", "kea_Latn"),
+    *("kon_Latn", "ltg_Latn", "min_Latn", "nso_Latn", "pap_Latn", "smo_Latn", "taq_Latn", "tsn_Latn"),
 )
 
 
@@ -91,14 +97,14 @@ PAPER_EVENTS = replace(
 
 PROFILES = {
     "quick": Profile(("cldr",), 3, 1, QUICK_TEXT, QUICK_EVENTS, {"sib200": SIB200_SAMPLE}),
-    "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, {"sib200": SIB200_SAMPLE}),
+    "small": Profile(("sib200", "birmingham"), 5, 1, SMALL_TEXT, SMALL_EVENTS, {"sib200": SIB200_WIDER}),
     "whole": Profile(
         ("birmingham",),
         5,
         1,
         replace(SMALL_TEXT, layers=None),
         WHOLE_EVENTS,
-        {"sib200": SIB200_SAMPLE},
+        {"sib200": SIB200_WIDER},
         experiments=("01", "02", "03", "04", "05", "09"),
         without=("scale",),
     ),
