@@ -1,6 +1,7 @@
 """What a reader and an author get: answers to claims, the ablation table, one page, and plots."""
 
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 from io import BytesIO
@@ -22,6 +23,7 @@ from xpe.report.panels import Differences, Interval
 from xpe.report.plots import plots
 from xpe.results import Results
 from xpe.runs.scripts import load_script
+from xpe.runs.store import Store
 from xpe.settings import Task
 from xpe.stats import paired_difference
 
@@ -51,6 +53,14 @@ def test_the_named_comparison_alone_answers_a_claim(tmp_path, undrawn, shifts, e
     assert table(tmp_path, "findings")[["experiment", "task", "claim", "comparison", "answer"]].to_numpy().tolist() == [
         ["t", "toy", "A claim.", "named − base", answer]
     ]
+
+
+def test_a_claim_without_its_runs_says_so_in_the_place_of_an_effect(tmp_path, undrawn):
+    arms = {"base": BASELINE, "named": Arm(depth=1)}
+    report(tmp_path, Experiment("A claim.", arms, expects=[Expect("named", "worse")]), noisy)
+    shutil.rmtree(tmp_path / "runs")
+    write_report(Store(tmp_path))
+    assert re.search(r"open +\| named − base +\| missing 4/4", (tmp_path / "tables/findings.md").read_text())
 
 
 def test_an_experiment_that_names_no_comparison_has_verdicts_and_no_answer(tmp_path):
