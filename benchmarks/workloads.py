@@ -17,7 +17,7 @@ from xpe.data.tables import Events, Texts
 from xpe.data.windows import scoring_windows, training_windows
 from xpe.model import hub
 from xpe.model.loading import load_tokenizer
-from xpe.profiles import MINILM, PAPER_EVENTS, PAPER_RATE, PAPER_TEXT, SMALL_EVENTS
+from xpe.profiles import MINILM, PAPER_EVENTS, PAPER_RATE, PAPER_TEXT
 from xpe.settings import Pretrained, Run, Task
 
 VOCABULARY = 8000  # a lookup costs the same in any table
@@ -47,7 +47,7 @@ def text(gpu: bool) -> Workload:
 
 
 def transactions(gpu: bool, name: str, layers: int) -> Workload:
-    """The paper profile's batches on a GPU, and the small profile's on a CPU."""
+    """The recipe of the small and paper profiles."""
     if name == "SmolLM2":
         config = _config(transformers.LlamaConfig, layers, 576, 1536, 9, num_key_value_heads=3)
     else:
@@ -55,8 +55,7 @@ def transactions(gpu: bool, name: str, layers: int) -> Workload:
         config = _config(
             transformers.Lfm2Config, layers, 1024, 6656, 16, num_key_value_heads=8, full_attn_idxs=attention
         )
-    recipe = (PAPER_EVENTS if gpu else SMALL_EVENTS).recipe
-    run = Run(Arm(), Task("random", "transactions", ""), Pretrained(name, "", 0), recipe, 0, 1e-4)
+    run = Run(Arm(), Task("random", "transactions", ""), Pretrained(name, "", 0), PAPER_EVENTS.recipe, 0, 1e-4)
     table = random_events(50_000)
     data = encode_events(table, fit_events(table))
     return _workload(f"transactions, {name}, {config.num_hidden_layers} layers", config, run, data, gpu)

@@ -1,13 +1,13 @@
-"""Did the `small` grid cut off a losing arm's best rate? Each arm searches on from the edge that it chose."""
+"""Did the `small` grid cut off an arm's best rate? Each arm searches on from the edge that it chose."""
 
 from xpe import Arm, Experiment
 
 EXPERIMENT = Experiment(
-    claim="A rate beyond the grid rescues the arms that lost on transactions.",
+    claim="A rate beyond the grid improves the arms that chose its edge on transactions.",
     arms={
-        "no LN, lower rates": Arm(layernorm=False, lr_scale=0.1),
-        "no LN, ×0.1, higher rates": Arm(layernorm=False, scale=0.1, lr_scale=10),
-        "LSTM, lower rates": Arm(bridge="lstm", lr_scale=0.1),
+        "baseline": Arm(),
+        "MLP, higher rates": Arm(bridge="mlp", lr_scale=10),
+        "no LN, 1.25×, lower rates": Arm(layernorm=False, hidden_ratio=1.25, lr_scale=0.1),
     },
     task="birmingham",
 )

@@ -55,7 +55,7 @@ class Profile:
 
 
 SHORT_TEXT = Recipe(
-    steps=150, batch=16, length=164, evaluations=2, prompt=4, readout="mean", readout_lr_scale=10, soft_lr_scale=30
+    steps=300, batch=16, length=164, evaluations=2, prompt=4, readout="mean", readout_lr_scale=10, soft_lr_scale=30
 )
 QUICK_TEXT = Preset(MINILM, 2, replace(SHORT_TEXT, steps=70, prompt=3, readout_lr_scale=30), (1e-3,))
 SMALL_TEXT = Preset(MINILM, 6, SHORT_TEXT, (3e-4, 1e-3, 3e-3))
@@ -83,16 +83,13 @@ PAPER_TEXT = Preset(
 
 SHORT_EVENTS = Recipe(steps=130, batch=16, length=16, evaluations=1, readout_lr_scale=3, embedding_lr_scale=30)
 QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (5e-4,))
-SMALL_EVENTS = Preset(
-    SMOLLM2, 4, replace(SHORT_EVENTS, steps=500, batch=8, length=32, evaluations=2, context=16), (2e-4, 6e-4, 2e-3)
-)
 # Without this regularisation, the encoder learns the merchants by heart within three epochs.
 REGULARISED = {"id_dropout": 0.8, "start_token": True, "embedding_lr_scale": 10, "weight_decay": 0.1}
-WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=SMALL_EVENTS.recipe.changed(REGULARISED | {"steps": 1000}))
+LONG_EVENTS = replace(SHORT_EVENTS, steps=2000, batch=8, length=32, context=16, evaluations=4).changed(REGULARISED)
+SMALL_EVENTS = Preset(SMOLLM2, 4, LONG_EVENTS, (2e-4, 6e-4, 2e-3))
+WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=replace(LONG_EVENTS, steps=1000, evaluations=2))
 # Four epochs. Dev is scored often, since a larger model may overfit sooner.
-PAPER_EVENTS = replace(
-    WHOLE_EVENTS, backbone="LiquidAI/LFM2.5-350M", recipe=replace(WHOLE_EVENTS.recipe, steps=2000, evaluations=20)
-)
+PAPER_EVENTS = replace(WHOLE_EVENTS, backbone="LiquidAI/LFM2.5-350M", recipe=replace(LONG_EVENTS, evaluations=20))
 
 
 PROFILES = {
