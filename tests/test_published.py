@@ -24,7 +24,7 @@ from xpe.runs.store import Store
 from xpe.settings import digest
 
 SMALL = ROOT / "results" / "small"
-PROFILES = ("small", "whole", "frozen", "converged")
+PROFILES = ("small", "whole", "frozen")
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
 
 
@@ -82,24 +82,23 @@ def test_the_real_data_keeps_its_content(name, monkeypatch, fresh_tasks, tmp_pat
     (tmp_path / name).symlink_to(REAL_DATA / name)  # without the cached table
     monkeypatch.setenv("XPE_DATA_DIR", str(tmp_path))
     studies = [study for profile in PROFILES for study in load_studies(Store(ROOT / "results" / profile))]
-    recorded = {study.setting.task.name: study.setting.task.content for study in studies if study.cross_checked}
+    recorded = {study.setting.task.name: study.setting.task.content for study in studies}
     assert tasks.identify(name).content == recorded[name]
 
 
 def test_the_readme_shows_the_reports_findings():
     section = (ROOT / "README.md").read_text().partition("## Findings")[2].partition("\n## ")[0]
     shown = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")]
-    rows, reports = {}, ""
+    rows, reports = [], ""
     for profile in PROFILES:
         results = Results(profile, ROOT / "results")
         found = results.findings().assign(task=lambda found: found["table"].str.rpartition("_")[2])
-        if profile == "converged":  # its controls are in the prose, and its factorial is unfinished
-            found = found[~found["table"].isin(["09_controls_birmingham", "06_factorial_birmingham"])]
-        rows[profile] = found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
+        if profile == "small":  # the prose has its controls on transactions, and the report has 06–08
+            found = found[~found["table"].str.startswith(("06", "07", "08", "09_controls_birmingham"))]
+        rows += found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
         reports += b"".join(texts(results.store.root).values()).decode()
         assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
-    on_the_bridge = [row for row in rows["small"] if row[2] and "XPE" not in row[0] and "independently" not in row[0]]
-    assert sorted(shown[2:]) == sorted(rows["whole"] + rows["frozen"] + rows["converged"] + on_the_bridge)
+    assert sorted(shown[2:]) == sorted(rows)
     assert all(interval in reports for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
