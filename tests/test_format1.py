@@ -1,13 +1,18 @@
 """What the first release wrote still opens, whole. tests/data/format1/README.md says how it was made."""
 
 import io
+import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import ROOT
+from conftest import ROOT, options_of
 
 from xpe.records import load_learner
+from xpe.runs.catalogue import load_studies
+from xpe.runs.store import Store
+from xpe.settings import digest
 
 FORMAT_1 = ROOT / "tests" / "data" / "format1"
 
@@ -43,6 +48,15 @@ def test_stored_studies_keep_every_row_and_number(xpe, stored):
 def test_weights_open_without_their_results_folder(name):
     learner, fitted = load_learner(FORMAT_1 / name)
     assert (learner.run.task.kind, learner.readout.out_features) == (name, len(fitted["names"]))
+
+
+def test_the_changelogs_profile_has_the_recipes_of_the_stored_studies(stored):
+    Path("small.toml").write_text(re.search(r"```toml\n(.*?)```", (ROOT / "CHANGELOG.md").read_text(), re.S)[1])
+    options, studies = options_of("--profile", "small.toml", "--steps", 20), load_studies(Store(stored))
+    assert options.store.root.resolve() == stored
+    assert {digest(options.scale.preset(study.setting.task.kind).recipe) for study in studies} == {
+        digest(study.setting.recipe) for study in studies
+    }
 
 
 def test_a_stored_study_keeps_the_rule_that_chose_its_rates_and_gains_the_cross_check(xpe, stored):

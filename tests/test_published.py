@@ -64,13 +64,13 @@ def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, inve
         patch.setattr(tasks, "_load", lambda name: (load(name)[0], contents[name]))
         patch.setattr(hub, "identify", lambda name, *a, **k: replace(identify(name, *a, **k), revision=revisions[name]))
         options = options_of("--profile", "small")
-        planned = studies_for(load_scripts([f"0{i}" for i in range(1, 10)], options), options)
+        asked = studies_for(load_scripts([f"0{i}" for i in range(1, 10)], options), options)
+    planned = [place(study, list(saved.values()), store) for study in asked]  # a table keeps its seeds
     assert {s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in planned} == {
         s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in saved.values()
     }
-    text = [place(study, list(saved.values()), store) for study in planned if study.setting.task.name == "sib200"]
-    assert all(tuple(saved[study.name].experiment.expects) == study.experiment.expects for study in text)
-    items = plan([*text, *saved.values()], store)
+    assert all(tuple(saved[study.name].experiment.expects) == study.experiment.expects for study in planned)
+    items = plan(planned, store)
     assert all(item.finished(store) for item in items)
     assert {path.parent.name for path in SMALL.glob("runs/*/run.json")} == {item.run.id for item in items}
 

@@ -182,8 +182,9 @@ class Results:
             for seed, rate in product(range(study.seeds), study.grid(arm)):
                 record = self.store.record(study.run(arm, seed, rate))
                 if record and record.dev:
-                    scores = {"dev": record.dev[study.setting.task.metric], "curve": record.training_curve}
-                    rows.append({"arm": name, "seed": seed, "rate": rate} | scores | record.early)
+                    dev = {"dev": record.dev[study.setting.task.metric], "dev_nll": record.dev["nll"]}
+                    curve = {"curve": record.training_curve}
+                    rows.append({"arm": name, "seed": seed, "rate": rate} | dev | curve | record.early)
         return pd.DataFrame(rows)
 
     def languages(self, analysis: Analysis) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The whole procedure, from the rate search to the verdict, on simulated runs of arms that are equally good.
 
-Means, spreads and correlations are those of the `small` study's records, at the three rates of its grids.
+Means, spreads and correlations were measured on short runs of both testbeds, at the three rates of `small`'s grids.
 """
 
 import os
