@@ -72,3 +72,9 @@ def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tm
     for path in tmp_path.glob("results/quick/runs/*/run.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"precision": "bf16"}))
     assert "matmul rate measured" in xpe("run", *tiny, "--steps", 7, "--dry-run")[1]
+
+
+def test_the_bar_of_a_large_sweep_ends_full(xpe, tiny, monkeypatch):
+    flop = local.flop
+    monkeypatch.setattr(local, "flop", lambda *given: 1e12 * flop(*given))
+    assert re.findall(r"(\d+)%\|", xpe("run", *tiny)[2])[-1] == "100"

@@ -16,6 +16,7 @@ from xpe.runs.study import Study
 from xpe.settings import Run
 
 BAR = "{percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
+TERA = 1e12  # the bar counts TFLOP: tqdm shows 0% for a full bar whose total is beyond 2**52
 
 
 def sweep(studies: Sequence[Study], crew: Sequence[Post], options: Options) -> None:
@@ -53,7 +54,7 @@ class Agenda:
     def advance(self, run: Run, share: float | None) -> None:
         before = self._spent(run)
         self.spent[account(run)] = after = max(before, flop(run, share))
-        self.bar.update(min(after - before, self.bar.total - self.bar.n))
+        self.bar.update(min((after - before) / TERA, self.bar.total - self.bar.n))
 
     def settle(self, ending: Ending) -> None:
         cohort = ending.assignment.cohort
@@ -84,7 +85,7 @@ class Agenda:
         self.due.extendleft(Assignment(cohort) for cohort in reversed(cohorts))
         self.listed |= {item.run.id for cohort in cohorts for item in cohort}
         left = [item.run for item in items if item.run.id not in self.settled and not item.finished(self.store)]
-        self.bar.total = self.bar.n + sum(flop(run) - self._spent(run) for run in payers(left))
+        self.bar.total = self.bar.n + sum(flop(run) - self._spent(run) for run in payers(left)) / TERA
         self.outdated = bool(cohorts)  # a later stage may have runs that are ready too
 
     def _spent(self, run: Run) -> float:
