@@ -42,6 +42,7 @@ def test_stored_studies_keep_every_row_and_number(xpe, stored):
             table[["low", "high"]] = table[["low", "high"]].clip(-100, 100)
         kept = before.columns.drop("seeds_needed")  # advice, which follows today's rules
         pd.testing.assert_frame_equal(after[kept], before[kept], check_dtype=False)
+    assert "predate a fix" in (stored / "tables/bridges_cards.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["text", "transactions"])

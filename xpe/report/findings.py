@@ -44,8 +44,9 @@ def findings(analyses: Sequence[Analysis]) -> pd.DataFrame:
 
 def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
     shown = readable(found).assign(task=found["setting"])
-    shown["answer"] = shown["answer"].where(shown["answer"] != "", "(" + shown["verdict"] + ")")
-    shown["effect"] = shown["effect"].where(shown["effect"] != "", shown["verdict"])  # says why there is none
+    answered = shown["answer"] != ""
+    shown["answer"] = shown["answer"].where(answered, "(" + shown["verdict"] + ")")
+    shown["effect"] = shown["effect"].mask(answered & found["diff"].isna(), shown["verdict"])  # why it has none
     first: dict[Setting, Study] = {}  # as in the ablation table, a setting's first study describes it
     for each in analyses:
         first.setdefault(each.study.setting, each.study)
