@@ -66,6 +66,8 @@ def test_the_committed_runs_are_those_that_the_code_would_plan(monkeypatch, inve
         options = options_of("--profile", "small")
         asked = studies_for(load_scripts([f"0{i}" for i in range(1, 10)], options), options)
     planned = [place(study, list(saved.values()), store) for study in asked]  # a table keeps its seeds
+    more_seeds = {study.name: 20 for study in asked if study.setting.task.kind == "text" and not study.tuned_on}
+    assert {s.name: s.seeds for s in saved.values()} == {s.name: s.seeds for s in asked} | more_seeds
     assert {s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in planned} == {
         s.name: (s.experiment.arms, digest(s.setting), s.seeds, s.tuned_on) for s in saved.values()
     }
