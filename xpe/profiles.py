@@ -84,8 +84,8 @@ PAPER_TEXT = Preset(
 SHORT_EVENTS = Recipe(steps=130, batch=16, length=16, evaluations=1, readout_lr_scale=3, embedding_lr_scale=30)
 QUICK_EVENTS = Preset(SMOLLM2, 2, SHORT_EVENTS, (5e-4,))
 # Without this regularisation, the encoder learns the merchants by heart within three epochs.
-REGULARISED = {"id_dropout": 0.8, "start_token": True, "embedding_lr_scale": 10, "weight_decay": 0.1}
-LONG_EVENTS = replace(SHORT_EVENTS, steps=2000, batch=8, length=32, context=16, evaluations=4).changed(REGULARISED)
+REGULARISED = replace(SHORT_EVENTS, id_dropout=0.8, start_token=True, embedding_lr_scale=10, weight_decay=0.1)
+LONG_EVENTS = replace(REGULARISED, steps=2000, batch=8, length=32, context=16, evaluations=4)
 SMALL_EVENTS = Preset(SMOLLM2, 4, LONG_EVENTS, (2e-4, 6e-4, 2e-3))
 WHOLE_EVENTS = replace(SMALL_EVENTS, layers=None, recipe=replace(LONG_EVENTS, steps=1000, evaluations=2))
 # Four epochs. Dev is scored often, since a larger model may overfit sooner.
