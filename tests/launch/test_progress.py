@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from conftest import FEW, interrupted_at, sweep_of
@@ -78,3 +79,11 @@ def test_the_bar_of_a_large_sweep_ends_full(xpe, tiny, monkeypatch):
     flop = local.flop
     monkeypatch.setattr(local, "flop", lambda *given: 1e12 * flop(*given))
     assert re.findall(r"(\d+)%\|", xpe("run", *tiny)[2])[-1] == "100"
+
+
+def test_the_bars_estimate_leaves_out_the_time_before_the_first_step(xpe, tiny, monkeypatch):
+    late, start = [0], local.ThisProcess.start
+    monkeypatch.setattr("tqdm.std.time", lambda: time.time() + late[-1])
+    monkeypatch.setattr(local.ThisProcess, "start", lambda *given: (late.append(7200), start(*given)))
+    shown = re.findall(r"(\S+) spent, (\S+) left", xpe("run", *tiny)[2])
+    assert late[-1] and shown and all(each.count(":") < 2 for pair in shown for each in pair)  # none has hours

@@ -52,6 +52,8 @@ class Agenda:
         return self.due.popleft() if self.due else None
 
     def advance(self, run: Run, share: float | None) -> None:
+        if not self.bar.n:  # starting workers and loading models say nothing about the speed
+            self.bar.unpause()
         before = self._spent(run)
         self.spent[account(run)] = after = max(before, flop(run, share))
         self.bar.update(min((after - before) / TERA, self.bar.total - self.bar.n))
