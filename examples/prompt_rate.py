@@ -1,14 +1,12 @@
-"""Is XPE's lead in `small` only the plain prompt's rate? Dev chose this multiple; see docs/experiments.md#text."""
+"""Does XPE's lead in `small` rest on the plain prompt's rate? docs/experiments.md#text says how dev chose this one."""
 
 from dataclasses import replace
 
 from xpe import PAPER_METHODS, Expect, Experiment
 
-SPT = PAPER_METHODS["SPT"]
-
 EXPERIMENT = Experiment(
-    claim="XPE also beats a plain prompt whose own rate is tuned.",
-    arms={"SPT, tuned": replace(SPT, recipe={"soft_lr_scale": 1000}), "SPT": SPT, "XPE": PAPER_METHODS["XPE"]},
+    claim="XPE also beats a plain prompt that trains at a higher rate.",
+    arms={"SPT, 1000×": replace(PAPER_METHODS["SPT"], recipe={"soft_lr_scale": 1000}), "XPE": PAPER_METHODS["XPE"]},
     expects=(Expect("XPE", "better"),),
     group="low_performing",
     task="sib200",
