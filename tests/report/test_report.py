@@ -233,3 +233,10 @@ def test_published_figures_of_methods_that_were_not_run_stand_beside_ours(tmp_pa
     page = (tmp_path / "REPORT.md").read_text()
     assert re.search(r"joshi5 → low_performing +\| 33.0 +\| 36.0 +\| 39.1 +\|", page)
     assert not re.search("joshi5 −|→ unseen|prompt tokens|## Ablation", page)
+
+
+@pytest.mark.parametrize(("other", "warned"), [(Arm(ratio=0), True), (Arm(depth=1), False)])
+def test_a_gap_to_a_plain_prompt_comes_with_a_word_on_its_rate(tmp_path, other, warned):
+    store = report(tmp_path, Experiment("", {"base": BASELINE, "other": other}), lambda run: np.full(40, 50.0))
+    pages = [store.root / "REPORT.md", *store.root.glob("pages/*"), store.root / "tables/findings.tex"]
+    assert ["may be one of rate" in page.read_text() for page in pages] == [warned] * 3

@@ -8,7 +8,7 @@ import pandas as pd
 
 from xpe.report.analysis import EARLY_LOSS, Analysis
 from xpe.report.cells import interval, number, rates, versus
-from xpe.report.notes import describe_setting
+from xpe.report.notes import PLAIN_RATE, compares_a_plain_prompt, describe_setting
 from xpe.report.settings import backbone_name, setting_names
 from xpe.report.tables import Table
 from xpe.runs.metrics import METRICS
@@ -51,6 +51,8 @@ def findings_table(found: pd.DataFrame, analyses: Sequence[Analysis]) -> Table:
     for each in analyses:
         first.setdefault(each.study.setting, each.study)
     notes = [LEGEND, *(f"{name}: {describe_setting(first[setting])}" for setting, name in setting_names(first).items())]
+    if any(compares_a_plain_prompt(each.study) for each in analyses):
+        notes.append(PLAIN_RATE)
     if found["answer"].isna().any():
         notes.append(NO_ANSWER)
     columns = ["claim", "task", "answer", "comparison", "effect", "95% interval"]

@@ -17,6 +17,12 @@ SETTLING = (
     "In brackets: the seeds that would give a new study an 80% chance of a verdict, if the estimate is true; "
     "∞ where the test set is too small for any."
 )
+PLAIN_RATE = "No search varies a plain prompt's rate apart from its readout's, so a gap to it may be one of rate."
+
+
+def compares_a_plain_prompt(study: Study) -> bool:
+    plain = [arm.ratio == 0 for arm in study.experiment.arms.values()]
+    return any(plain) and not all(plain)
 
 
 def describe_setting(study: Study) -> str:
@@ -65,6 +71,8 @@ def on_arms(analysis: Analysis) -> list[str]:
         notes.append("A second rate is the reference's.")
     if table["lr_at_edge"].any():
         notes.append("† The rate is at the edge of its grid.")
+    if compares_a_plain_prompt(analysis.study):
+        notes.append(PLAIN_RATE)
     trained = [record for record in analysis.records if record.dev and len(record.curves.get("dev", ())) > 1]
     if last := sum(record.dev["step"] == record.steps for record in trained if record.dev):
         notes.append(f"Dev chose the last checkpoint in {last} of {len(trained)} runs.")
