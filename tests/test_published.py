@@ -24,7 +24,7 @@ from xpe.runs.store import Store
 from xpe.settings import digest
 
 SMALL = ROOT / "results" / "small"
-PROFILES = ("small", "whole", "frozen")
+PROFILES = ("small", "whole", "frozen", "prompt_rate")
 REAL_DATA = data_dir()  # read on import, before the tests get a data folder of their own
 
 
@@ -95,8 +95,8 @@ def test_the_readme_shows_the_reports_findings():
     for profile in PROFILES:
         results = Results(profile, ROOT / "results")
         found = results.findings().assign(task=lambda found: found["table"].str.rpartition("_")[2])
-        if profile == "small":  # the prose has its controls on transactions, and the report has 06–08
-            found = found[~found["table"].str.startswith(("06", "07", "08", "09_controls_birmingham"))]
+        if profile == "small":  # the prose has its controls on transactions, and the report has 06 and 08
+            found = found[~found["table"].str.startswith(("06", "08", "09_controls_birmingham"))]
         rows += found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
         reports += b"".join(texts(results.store.root).values()).decode()
         assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
