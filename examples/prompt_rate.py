@@ -1,4 +1,4 @@
-"""Does XPE's lead in `small` rest on the plain prompt's rate? docs/experiments.md#text says how dev chose this one."""
+"""Does XPE's lead in `small` rest on the plain prompt's rate? See docs/experiments.md#the-plain-prompts-rate."""
 
 from dataclasses import replace
 
