@@ -25,8 +25,9 @@ class Backbone:
         marks = (getattr(model.config, name, None) for name in ("bos_token_id", "eos_token_id"))
         start = next((mark for mark in marks if isinstance(mark, int) and mark < len(self.embed.weight)), 0)
         self.start = self.embed(torch.tensor([start], device=hardware.device))  # (1, width)
-        self.causal, self.width, self.out_width = self._probe()
-        self._check_padding()
+        with hardware.products():
+            self.causal, self.width, self.out_width = self._probe()
+            self._check_padding()
         self.pass_tokens = hardware.pass_tokens(2 * layer_parameters(model) / self.out_width)
         self.switches: dict[str, Callable[[bool], None]] = {}  # for each shortcut that it has
         self.fast = True
@@ -68,7 +69,8 @@ class Backbone:
     def trial(self) -> None:
         """One small training pass."""
         x = torch.randn(66, 31, self.width, dtype=self.model.dtype, device=self.hardware.device, requires_grad=True)
-        self(x, 31 - torch.arange(66, device=x.device) % 3, training=True).sum().backward()
+        with self.hardware.products():
+            self(x, 31 - torch.arange(66, device=x.device) % 3, training=True).sum().backward()
 
     def _add_shortcuts(self, first_only: bool) -> None:
         model, gpu = self.model, self.hardware.gpu

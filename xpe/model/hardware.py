@@ -6,12 +6,15 @@ import platform
 import re
 import shutil
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from xpe.errors import UserError
 from xpe.model import gpus
+from xpe.model.widening import WidenedProducts
 
 CPU_PASS_TOKENS = 2048  # beyond this, activations leave the cache and a CPU gains nothing from stacking
 GPU_MEMORY_SHARE = 0.4  # for activations; capturing a CUDA graph briefly needs them twice
@@ -32,8 +35,15 @@ class Hardware:
         return self.device.type == "cuda"
 
     @property
+    def widens(self) -> bool:
+        """Whether bf16 products are made in fp32 and then rounded."""
+        return self.precision == "bf16" and not self.gpu and not _cpu_has_bf16()
+
+    @property
     def name(self) -> str:
-        return torch.cuda.get_device_name(self.device) if self.gpu else "cpu"
+        if self.gpu:
+            return torch.cuda.get_device_name(self.device)
+        return "cpu (widened)" if self.widens else "cpu"
 
     @property
     def generator(self) -> torch.Generator:
@@ -41,6 +51,10 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def products(self) -> AbstractContextManager[Any]:
+        """The context for any pass, forward or backward, in this precision."""
+        return WidenedProducts() if self.widens else nullcontext()
 
     def seed(self, *keys: int) -> None:
         """Make the next random draws a function of `keys`. It costs a fraction of `torch.manual_seed`."""
@@ -91,14 +105,13 @@ def matmul_rate(width: int, hardware: Hardware) -> float:
     best = 0.0
     for k, n in ((rows // 2, rows // 2), (width, 4 * width), (4 * width, width)):
         a, b = (torch.randn(shape, dtype=hardware.dtype, device=hardware.device) for shape in ((rows, k), (k, n)))
-        out, count, started = a @ b, 0, now(hardware)
-        while now(hardware) - started < 0.3:
-            for _ in range(at_once):
-                torch.mm(a, b, out=out)
-            count += at_once
+        with hardware.products():
+            out, count, started = a @ b, 0, now(hardware)
+            while now(hardware) - started < 0.3:
+                for _ in range(at_once):
+                    torch.mm(a, b, out=out)
+                count += at_once
         best = max(best, 2 * rows * k * n * count / (now(hardware) - started))
-        if best < 5e9:  # emulated bf16, in which the larger products would take minutes
-            break
     return best
 
 
@@ -108,7 +121,7 @@ def has_compiler() -> bool:
 
 
 def _cpu_has_bf16() -> bool:
-    """Without bf16 instructions, or with oneDNN kept from them, bf16 is emulated and several times slower than fp32."""
+    """Whether it has bf16 instructions, and oneDNN may use them."""
     features = torch.cpu.get_capabilities()
     native = features.get("avx512_bf16") or features.get("amx_bf16")
     return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -112,7 +112,8 @@ class Cohort:
         for part in np.array_split(np.arange(len(learners)), ceil(len(learners) / at_once)):
             logits = self.passes.logits([learners[i] for i in part.tolist()], batch, rewind, noise)
             losses.append(_losses(logits, batch.labels).sum(dim=(1, 2)) / (batch.labels != IGNORE).sum())
-            (losses[-1].sum() * weight).backward()
+            with self.hardware.products():
+                (losses[-1].sum() * weight).backward()
         norms = [nn.utils.clip_grad_norm_(each.parameters(), self.run.recipe.clip, foreach=True) for each in learners]
         return torch.stack([torch.cat(losses).detach(), torch.stack(norms)], dim=1)
 

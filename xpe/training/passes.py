@@ -121,13 +121,13 @@ class Passes:
         vectors = []
         for learner in learners:
             rewind(SOURCE)
-            with self.hardware.autocast():
+            with self.hardware.products(), self.hardware.autocast():
                 vectors.append(learner(batch.codes, batch.numbers).to(self.hardware.dtype))
         hidden = learners[0].complete(torch.cat(vectors), batch, self.backbone)
         lengths = (self.run.lead + batch.lengths).repeat(len(learners))
         if self.run.arm.departure.backbone:
             rewind(BACKBONE)
-            with noise or nullcontext():
+            with self.hardware.products(), noise or nullcontext():
                 hidden = self.backbone(hidden, lengths, training)
         return learners[0].read(hidden, lengths)
 
