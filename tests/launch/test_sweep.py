@@ -206,17 +206,15 @@ def test_supervised_runs_start_from_their_parents_which_are_retrained_if_need_be
     assert table(tmp_path, "08_supervised_sib200").query("metric == 'accuracy'")["mean"].notna().sum() == 4
 
 
-def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path, monkeypatch):
+def test_other_settings_never_replace_a_table(xpe, tiny, tmp_path):
     xpe("run", "03", *tiny)
     first = tables(tmp_path / "results")
     assert "holds other settings" in xpe("run", "03", *tiny, "--steps", 5)[1]
     assert "keeps the 2 seeds" in xpe("run", "03", *tiny, "--seeds", 1)[1]
     both = tables(tmp_path / "results")
     assert (len(both), all(both[name] == first[name] for name in first if name.startswith("03"))) == (12, True)
-    monkeypatch.setattr("xpe.model.hardware._cpu_has_bf16", lambda: True)
-    xpe("run", "03", *tiny, "--seeds", 3, "--precision", "auto")
+    xpe("run", "03", *tiny, "--seeds", 3)
     assert set(table(tmp_path, "03_activation_cldr")["seeds"]) == {3}
-    assert "mixes precisions" in tables(tmp_path / "results")["03_activation_cldr.md"]
 
 
 @pytest.mark.parametrize(

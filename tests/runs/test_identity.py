@@ -101,6 +101,19 @@ def test_another_precision_is_refused_where_it_would_be_ignored(run, tmp_path):
     assert run("03", "--precision", "bf16", "--results", tmp_path / "other")[0] == 0
 
 
+@pytest.mark.parametrize(("begun", "has_bf16"), [("fp32", True), ("bf16", False)])
+def test_a_table_keeps_its_precision_on_other_hardware(run, tmp_path, monkeypatch, begun, has_bf16):
+    run("03", "--precision", begun)
+    monkeypatch.setattr("xpe.model.hardware._cpu_has_bf16", lambda: has_bf16)
+    assert f"in {begun}." in run("03", "--seeds", 3, "--precision", "auto")[1]
+    records = list(tmp_path.glob("*/*/runs/*/run.json"))
+    assert [json.loads(path.read_text())["precision"] for path in records] == [begun] * 6
+
+    records[0].write_text(records[0].read_text().replace(f'"{begun}"', '"bf16+fp32"'))
+    assert f"in {'bf16' if has_bf16 else 'fp32'}." in run("03", "--seeds", 4, "--precision", "auto")[1]
+    assert "mixes precisions" in next(tmp_path.glob("*/*/tables/03_*.md")).read_text()
+
+
 def test_a_backbone_that_changes_after_planning_trains_nothing(xpe, backbones, tmp_path, monkeypatch):
     from xpe.launch import preflight
 

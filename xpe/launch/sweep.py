@@ -1,21 +1,20 @@
 """`xpe run` and `xpe fetch`. What needs torch is imported only when there is something to train."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from xpe.errors import UserError
 from xpe.launch.forecast import forecast
 from xpe.launch.options import Options
+from xpe.launch.precision import precision_for
 from xpe.launch.site import read_site
 from xpe.launch.studies import studies_for
 from xpe.report.page import write_report
 from xpe.runs.catalogue import load_studies, place, register
-from xpe.runs.plan import Item, plan
+from xpe.runs.plan import plan
 from xpe.runs.scripts import Script
-from xpe.runs.store import CHECKPOINT, Store
+from xpe.runs.store import Store
 from xpe.runs.study import Study
-from xpe.settings import Run
 
 
 class Swept(NamedTuple):
@@ -25,15 +24,17 @@ class Swept(NamedTuple):
 
 def run(scripts: Mapping[str, Script], options: Options) -> Swept:
     store = options.store
-    if options.dry_run:
-        items = _planned(studies_for(scripts, options), options)
-        print(forecast([item for item in items if not item.finished(store)], options))
-        return Swept()
-    site = read_site(options) if options.slurm else None
+    site = read_site(options) if options.slurm and not options.dry_run else None
     asked = studies_for(scripts, options)
-    store.prepare()
-    items = _planned(asked, options)
+    if not options.dry_run:
+        store.prepare()
+    saved = load_studies(store)
+    items = plan([place(study, saved, store) for study in asked], store)
+    options = replace(options, precision=precision_for(items, options.precision, store))
     todo = [item for item in items if not item.finished(store)]
+    if options.dry_run:
+        print(forecast(todo, options))
+        return Swept()
     if not todo:
         print("Nothing to train.")
         return _report([register(study, store) for study in asked], store)
@@ -62,39 +63,6 @@ def fetch(scripts: Mapping[str, Script], options: Options) -> None:
     forecast(items, options)  # remembers their sizes
     for task, backbone in dict.fromkeys((study.setting.task, study.setting.backbone) for study in studies):
         print(f"Ready: {task.name} on {backbone.name}")
-
-
-def _planned(asked: Sequence[Study], options: Options) -> list[Item]:
-    store = options.store
-    saved = load_studies(store)
-    items = plan([place(study, saved, store) for study in asked], store)
-    _check_precision(items, options)
-    return items
-
-
-def _check_precision(items: Sequence[Item], options: Options) -> None:
-    """Precision is no part of a run's id, so runs in another one would stand in for those that were asked for."""
-    if options.precision == "auto":
-        return
-    store = options.store
-    others = Counter(_precision(item.run, store) for item in items)
-    del others[None], others[options.precision]
-    if others:
-        raise UserError(
-            f"{others.total()} of these runs in {store.root} were trained in {' or '.join(map(str, others))}. "
-            f"For {options.precision}, name another folder with --results; to use them, leave out --precision"
-        )
-
-
-def _precision(run: Run, store: Store) -> str | None:
-    """What the run has been trained in so far."""
-    if record := store.record(run):
-        return record.precision
-    if not (checkpoint := store.path(run.id, CHECKPOINT)).exists():
-        return None
-    from xpe.training.member import precision_of
-
-    return precision_of(checkpoint)
 
 
 def _report(studies: Sequence[Study], store: Store) -> Swept:
