@@ -1,7 +1,7 @@
 """bf16 matrix products at about the speed of fp32, on a CPU that has no instructions for them.
 
 bf16 hardware multiplies exactly, adds in fp32 and rounds once. So does an fp32 product of the same numbers, rounded
-afterwards: the two differ only in the order of their sums. torch's own stand-in is ten to eighty times slower.
+afterwards: the two differ only in the order of their sums. torch's own stand-in is many times slower.
 """
 
 from typing import Any
