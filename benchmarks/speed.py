@@ -130,6 +130,8 @@ def main() -> None:
     parser.add_argument("--paper-shapes", action="store_true", help="of transactions, time LFM2-350M's shape alone")
     args = parser.parse_args()
     hardware = choose(args.device, args.precision, compiled=has_compiler())
+    if hardware.widens:
+        parser.error("this CPU has no bf16 instructions, so the other contenders would time torch's slow stand-in")
     print(f"{hardware.name}, {hardware.precision}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     summary: dict[str, Any] = {}
     if args.only != "text":
