@@ -9,10 +9,10 @@ from xpe.runs.store import CHECKPOINT, Store
 from xpe.settings import Run
 
 
-def precision_for(items: Sequence[Item], asked: str, store: Store) -> str:
+def precision_for(items: Sequence[Item], todo: Sequence[Item], asked: str, store: Store) -> str:
     """A named one must be that of the earlier runs. "auto" takes theirs if they share one, and else stays "auto"."""
     if asked == "auto":
-        unfinished = {item.run.task for item in items if not item.finished(store)}
+        unfinished = {item.run.task for item in todo}
         begun = _count([item for item in items if item.run.task in unfinished], store).keys()
         return next((each for each in ("fp32", "bf16") if begun == {each}), asked)
     others = _count(items, store)

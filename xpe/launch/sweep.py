@@ -30,8 +30,8 @@ def run(scripts: Mapping[str, Script], options: Options) -> Swept:
         store.prepare()
     saved = load_studies(store)
     items = plan([place(study, saved, store) for study in asked], store)
-    options = replace(options, precision=precision_for(items, options.precision, store))
     todo = [item for item in items if not item.finished(store)]
+    options = replace(options, precision=precision_for(items, todo, options.precision, store))
     if options.dry_run:
         print(forecast(todo, options))
         return Swept()
