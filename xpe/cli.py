@@ -135,7 +135,7 @@ def parser() -> argparse.ArgumentParser:
             add("--encoding", help="likewise")
         if command is not export:
             add("--device", help="auto, cpu, cuda or cuda:N; a sweep also takes a list, or all")
-            add("--precision", choices=("auto", "fp32", "bf16"), help="auto follows earlier runs, or the hardware")
+            add("--precision", choices=("auto", "fp32", "bf16"), help="auto follows the hardware, or a sweep's runs")
         sub.set_defaults(command=command, flags=sub.flags)
     return top
 
