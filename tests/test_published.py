@@ -90,17 +90,24 @@ def test_the_real_data_keeps_its_content(name, monkeypatch, fresh_tasks, tmp_pat
 
 def test_the_readme_shows_the_reports_findings():
     section = (ROOT / "README.md").read_text().partition("## Findings")[2].partition("\n## ")[0]
-    shown = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")]
-    rows, reports = [], ""
+    table = re.search(r"^\| Claim \|.*\n(\|.*\n)+", section, re.MULTILINE)[0]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    shown = [(*row[:2], *cell) for row in rows for cell in zip(header[2:], row[2:], strict=True) if cell[1] != "–"]
+    found, reports = [], ""
     for profile in PROFILES:
         results = Results(profile, ROOT / "results")
-        found = results.findings().assign(task=lambda found: found["table"].str.rpartition("_")[2])
-        if profile == "small":  # the prose has its controls on transactions, and the report has 06 and 08
-            found = found[~found["table"].str.startswith(("06", "08", "09_controls_birmingham"))]
-        rows += found[["claim", "task", "answer", "comparison", "effect", "95% interval"]].to_numpy().tolist()
+        studies = {each.study.name: each.study for each in results.analyses}
+        for _, row in results.findings().iterrows():
+            if row["table"].startswith(("06", "08")):  # the report alone has these
+                continue
+            study = studies[row["table"]]
+            text, layers = study.setting.task.kind == "text", study.setting.backbone.layers or 30
+            column, unit = ("Text", "points") if text else (f"Transactions, {layers} layers", "nats")
+            cell = f"**{row['answer']}**<br>{row['effect'].split()[0]} {row['95% interval']}"
+            found.append((row["claim"], row["comparison"], f"{column} ({unit})", cell))
+            assert re.search(rf"\| {column} \|.*\| {study.seeds} seeds \|.*results/{profile}/", section)
         reports += b"".join(texts(results.store.root).values()).decode()
-        assert all(f"{each.study.seeds} seeds" in section for each in results.analyses)
-    assert sorted(shown[2:]) == sorted(rows)
+    assert sorted(shown) == sorted(found)
     assert all(interval in reports for interval in re.findall(r"\[[+−].*?\]", section))  # those in the prose too
 
 
