@@ -67,7 +67,7 @@ def _recorded(run: Run, options: Options) -> tuple[float, str] | None:
 
 def _as_asked(record: Record, options: Options) -> bool:
     any_device = options.devices == ["auto"] and not options.slurm
-    same_device = str(record.device).startswith("cpu") == (options.devices[0] == "cpu")
+    same_device = record.on_cpu == (options.devices[0] == "cpu")
     return (any_device or same_device) and options.precision in ("auto", record.precision)
 
 

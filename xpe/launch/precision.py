@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xpe.errors import UserError
 from xpe.runs.plan import Item
 from xpe.runs.store import CHECKPOINT, Store
-from xpe.settings import Run
+from xpe.settings import PRECISIONS, Run
 
 
 def precision_for(items: Sequence[Item], todo: Sequence[Item], asked: str, store: Store) -> str:
@@ -14,7 +14,7 @@ def precision_for(items: Sequence[Item], todo: Sequence[Item], asked: str, store
     if asked == "auto":
         unfinished = {item.run.task for item in todo}
         begun = _count([item for item in items if item.run.task in unfinished], store).keys()
-        return next((each for each in ("fp32", "bf16") if begun == {each}), asked)
+        return next((each for each in PRECISIONS if begun == {each}), asked)
     others = _count(items, store)
     del others[asked]
     if others:

@@ -30,6 +30,10 @@ class Record:
         return self.status == "diverged"
 
     @property
+    def on_cpu(self) -> bool:
+        return self.device.startswith("cpu")  # a GPU is recorded by its maker's name for it
+
+    @property
     def seed(self) -> int:
         return self.settings["seed"]
 

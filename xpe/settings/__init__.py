@@ -3,12 +3,13 @@
 from xpe.settings.arm import BASELINE, BRIDGES, PAPER_METHODS, XPE_HEADS, Arm
 from xpe.settings.ids import differences, digest
 from xpe.settings.recipe import READ_AT, Recipe
-from xpe.settings.run import Pretrained, Run, Setting, Task
+from xpe.settings.run import PRECISIONS, Pretrained, Run, Setting, Task
 
 __all__ = [
     "BASELINE",
     "BRIDGES",
     "PAPER_METHODS",
+    "PRECISIONS",
     "READ_AT",
     "XPE_HEADS",
     "Arm",

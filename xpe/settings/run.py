@@ -10,6 +10,7 @@ from xpe.settings.ids import digest
 from xpe.settings.recipe import Recipe
 
 METHOD = 1  # Raise it when a change to the code, or to a default of these settings, changes what a run computes.
+PRECISIONS = ("fp32", "bf16")  # no part of a run's id
 PRIMARY_METRICS = {"text": "accuracy", "transactions": "nll"}
 
 
