@@ -114,6 +114,21 @@ def test_a_table_keeps_its_precision_on_other_hardware(run, tmp_path, monkeypatc
     assert "mixes precisions" in next(tmp_path.glob("*/*/tables/03_*.md")).read_text()
 
 
+@pytest.mark.parametrize("moved", ["an arm", "a seed"])
+def test_tables_name_the_devices_where_they_are_confounded_with_the_arms(run, xpe, tmp_path, moved):
+    run("03")
+    for path in tmp_path.glob("*/*/runs/*/run.json"):
+        record = json.loads(path.read_text())
+        settings = record["settings"]
+        if settings["arm"]["activation"] == "silu" if moved == "an arm" else settings["seed"] == 1:
+            path.write_text(json.dumps(record | {"device": "Some GPU"}))
+    xpe("report")
+    for table, reference in (("03_*", "GELU"), ("ablation", "baseline")):
+        text = next(tmp_path.glob(f"*/*/tables/{table}.md")).read_text()
+        assert ("different devices" in text) == (moved == "an arm")
+        assert (f"cpu (for {reference}), Some GPU (for SiLU)" in text) == (moved == "an arm")
+
+
 def test_a_backbone_that_changes_after_planning_trains_nothing(xpe, backbones, tmp_path, monkeypatch):
     from xpe.launch import preflight
 

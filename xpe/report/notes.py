@@ -1,10 +1,13 @@
 """The sentences below a table."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from itertools import combinations
 
 import pandas as pd
 
 from xpe.report.analysis import Analysis
+from xpe.report.gather import Outcome
 from xpe.report.settings import backbone_name
 from xpe.runs.metrics import METRICS
 from xpe.runs.study import Study
@@ -50,6 +53,7 @@ def setting(analysis: Analysis) -> list[str]:
         notes.append(f"The margin of equivalence is ±{study.margin:g}.")
     if "+" in analysis.precision:
         notes.append(f"This table mixes precisions ({analysis.precision}).")
+    notes += on_devices(analysis.outcomes)
     if task.languages:
         notes.append(f"Target languages scored: {', '.join(study.tuned_on or task.languages)}.")
     if task.left_out:
@@ -61,6 +65,18 @@ def setting(analysis: Analysis) -> list[str]:
     if truncated := max((record.truncated for record in records), default=0):
         notes.append(f"Rows truncated to fit: {truncated}.")
     return notes
+
+
+def on_devices(outcomes: Mapping[str, Outcome]) -> list[str]:
+    """Training amplifies a device's rounding, which is confounded with the arm where two arms share no device."""
+    arms = defaultdict(list)
+    for name, outcome in outcomes.items():
+        if devices := {record.device for record in outcome.records if record.precision}:
+            arms[tuple(sorted(devices))].append(name)
+    if not any(set(a).isdisjoint(b) for a, b in combinations(arms, 2)):
+        return []
+    each = (f"{' and '.join(devices)} (for {'; '.join(names)})" for devices, names in arms.items())
+    return [f"The arms ran on different devices, which round differently: {', '.join(each)}."]
 
 
 def on_arms(analysis: Analysis) -> list[str]:
