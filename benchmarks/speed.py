@@ -19,7 +19,7 @@ import workloads
 
 from xpe.model.backbone import layer_parameters
 from xpe.model.hardware import Hardware, choose, has_compiler, matmul_rate, now
-from xpe.settings import PRECISIONS
+from xpe.settings import PRECISION_CHOICES
 
 TRAINER, TUNED, COMPILED = "(a) as documented", "(b) tuned by hand", "(b) tuned and compiled"
 GRAPHED, COHORT, LIMIT = "(b) tuned, with graphs", "(c) xpe, cohort of 10", "(d) matmul limit"
@@ -125,7 +125,7 @@ def ratios(frame: pd.DataFrame) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", choices=("auto", *PRECISIONS), default="auto")
+    parser.add_argument("--precision", choices=PRECISION_CHOICES, default="auto")
     parser.add_argument("--only", choices=("text", "transactions"))
     parser.add_argument("--seconds", type=float, default=15, help=f"after {ROUNDS} rounds, start more for this long")
     parser.add_argument("--paper-shapes", action="store_true", help="of transactions, time LFM2-350M's shape alone")

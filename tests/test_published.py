@@ -101,7 +101,7 @@ def test_the_readme_shows_the_reports_findings():
             if row["table"].startswith(("06", "08")):  # the report alone has these
                 continue
             study = studies[row["table"]]
-            text, layers = study.setting.task.kind == "text", study.setting.backbone.layers or 30
+            text, layers = study.setting.task.kind == "text", study.setting.backbone.layers
             column, unit = ("Text", "points") if text else (f"Transactions, {layers} layers", "nats")
             cell = f"**{row['answer']}**<br>{row['effect'].split()[0]} {row['95% interval']}"
             found.append((row["claim"], row["comparison"], f"{column} ({unit})", cell))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from xpe.data import builtin
 from xpe.errors import UserError, nearest, one_line
 from xpe.profiles import PROFILES
-from xpe.settings import PRECISIONS, READ_AT
+from xpe.settings import PRECISION_CHOICES, READ_AT
 
 if TYPE_CHECKING:
     from xpe.launch.options import Options
@@ -135,7 +135,7 @@ def parser() -> argparse.ArgumentParser:
             add("--encoding", help="likewise")
         if command is not export:
             add("--device", help="auto, cpu, cuda or cuda:N; a sweep also takes a list, or all")
-            add("--precision", choices=("auto", *PRECISIONS), help="auto follows the hardware, or a sweep's runs")
+            add("--precision", choices=PRECISION_CHOICES, help="auto follows the hardware, or a sweep's runs")
         sub.set_defaults(command=command, flags=sub.flags)
     return top
 

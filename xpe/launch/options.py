@@ -11,7 +11,7 @@ from xpe.errors import UserError, check_choice, check_count, check_type
 from xpe.launch.overrides import changed, is_file, load_profile
 from xpe.profiles import Profile
 from xpe.runs.store import Store
-from xpe.settings import PRECISIONS
+from xpe.settings import PRECISION_CHOICES
 
 Names = str | Path | Sequence[str | Path]
 OF_THE_LAUNCH = ("profile", "device", "precision", "checkpoint_every", "results", "dry_run", "slurm")
@@ -49,7 +49,7 @@ class Options:
                 check_count(**{flag(name): getattr(self, name)})
         if not (isinstance(self.checkpoint_every, int | float) and self.checkpoint_every >= 0):
             raise UserError("--checkpoint-every must be a number of seconds")
-        check_choice("--precision", self.precision, ("auto", *PRECISIONS))
+        check_choice("--precision", self.precision, PRECISION_CHOICES)
         check_type(bool, dry_run=self.dry_run, slurm=self.slurm)
         one = r"(cpu|cuda(:(0|[1-9]\d?))?)"
         if not re.fullmatch(f"auto|all|{one}(,{one})*", ",".join(self.devices)):

@@ -54,7 +54,8 @@ def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
     shown, notes = {("", "arm"): list(labels.values())}, [LEGEND]
     for setting, name in setting_names(columns).items():
         (group, metric), members = columns[setting]
-        rows = [_row(arm, base, columns[setting]) for arm in labels]
+        outcomes = {arm: _outcome(arm, columns[setting]) for arm in labels}
+        rows = [_row(arm, outcome, base, columns[setting]) for arm, outcome in outcomes.items()]
         for field in ("params", "mean", "sd", "diff", "low", "high", "lr", "seeds"):
             numbers[f"{name} {field}"] = [getattr(row, field) for row in rows]
         span = f"{name}, {METRICS[metric].label}"
@@ -62,7 +63,7 @@ def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
         shown[span, "score"] = [cells.number(row.mean, metric) or row.verdict or "" for row in rows]
         shown[span, "difference"] = [cells.difference(row) + "§" * row.rates_differ for row in rows]
         notes.append(f"{name} ({group}; {METRICS[metric].direction}): {describe_setting(members[0].study)}")
-        notes += on_devices({label: own for arm, label in labels.items() if (own := _outcome(arm, columns[setting]))})
+        notes += on_devices({labels[arm]: outcome for arm, outcome in outcomes.items() if outcome})
     if any("§" in cell for (_, name), column in shown.items() if name == "difference" for cell in column):
         notes.append(OTHER_RATE)
     rule = sum(not arm.control for arm in labels)
@@ -89,8 +90,8 @@ def _changes(arm: Arm, other: Arm) -> int:
     return len({name for name, _ in differences(arm).items() ^ differences(other).items()})
 
 
-def _row(arm: Arm, base: Arm, column: Column) -> Row:
-    row, outcome = Row("", *column.key), _outcome(arm, column)
+def _row(arm: Arm, outcome: Outcome | None, base: Arm, column: Column) -> Row:
+    row = Row("", *column.key)
     if outcome is None:
         return row
     row.seeds, row.verdict = outcome.seeds, outcome.problem

@@ -11,6 +11,7 @@ from xpe.settings.recipe import Recipe
 
 METHOD = 1  # Raise it when a change to the code, or to a default of these settings, changes what a run computes.
 PRECISIONS = ("fp32", "bf16")  # no part of a run's id
+PRECISION_CHOICES = ("auto", *PRECISIONS)
 PRIMARY_METRICS = {"text": "accuracy", "transactions": "nll"}
 
 
