@@ -123,5 +123,6 @@ def _fields(table: Events, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
 def _stretches(first: np.ndarray, splits: np.ndarray) -> dict[str, np.ndarray]:
     """Each entity's positions in each split."""
     starts = np.flatnonzero(np.r_[True, (first[1:] != first[:-1]) | (splits[1:] != splits[:-1])])
-    rows = np.stack([starts, np.diff(starts, append=len(first)), starts - first[starts]], axis=1)
-    return {split: rows[splits[starts] == rank] for rank, split in enumerate(SPLITS)}
+    lengths, earlier, ranks = np.diff(starts, append=len(first)), starts - first[starts], splits[starts]
+    rows = np.stack([starts, lengths, earlier], axis=1)
+    return {split: rows[ranks == rank] for rank, split in enumerate(SPLITS)}

@@ -35,12 +35,14 @@ def scoring_windows(sequences: np.ndarray, recipe: Recipe) -> np.ndarray:
     length, context = recipe.length, recipe.context
     stride = length - context
     first, own, earlier = sequences.T
-    history = np.minimum(earlier, np.maximum(length - own, max(context, length // 2)))
+    wanted = (length - own).clip(min=max(context, length // 2))
+    history = np.minimum(earlier, wanted)
     counts = np.maximum(1, np.ceil((own + history - context) / stride).astype(int))
     (start, size, history), nth = _repeat(np.stack([first - history, own + history, history], axis=1), counts)
     lengths, skipped = np.minimum(length, size - nth * stride), np.where(nth > 0, context, history)
     windows = np.stack([start + nth * stride, lengths, skipped], axis=1)
-    return windows[np.argsort(-windows[:, 1], kind="stable")]
+    longest_first = np.argsort(-lengths, kind="stable")
+    return windows[longest_first]
 
 
 def _sample(sequences: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:

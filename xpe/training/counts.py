@@ -29,4 +29,5 @@ def recent_counts(data: Data, window: int) -> np.ndarray:
     totals = np.zeros((len(here) + 1, len(data.fitted.classes)), np.int32)
     totals[here + 1, data.classes] = 1
     totals.cumsum(axis=0, out=totals)
-    return totals[1:] - totals[np.maximum(here + 1 - window, data.first)]
+    oldest = np.maximum(here + 1 - window, data.first)
+    return totals[1:] - totals[oldest]

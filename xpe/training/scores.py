@@ -88,7 +88,8 @@ def _means(scored: pd.DataFrame) -> Means:
 def _by_block(data: Data, predictions: Predictions, units: np.ndarray) -> dict[str, np.ndarray]:
     """Each metric of a whole group that the task has, as the jackknife's scores for blocks of units."""
     has = {None: True, "text": data.is_text, "binary": data.fitted.binary}
-    order = np.argsort(predictions.log_p[:, 0] - predictions.log_p[:, -1])  # sorting it again is then quick
+    log_odds = predictions.log_p[:, 0] - predictions.log_p[:, -1]
+    order = log_odds.argsort()  # sorting it again is then quick
     log_p, labels = predictions.log_p[order], data.labels[predictions.positions[order]]
     blocks = blocks_of(units[order], labels == 1 if data.fitted.binary else np.ones(len(labels), bool))
 

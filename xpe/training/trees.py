@@ -36,7 +36,8 @@ def fit(run: Run, data: Data) -> Fit:
     }
     y, train, dev = data.labels, data.positions("train"), data.positions("dev")
     rows = lightgbm.Dataset(x[train], y[train], categorical_feature=list(range(categorical)), params=settings)
-    known = dev[np.isin(y[dev], y[train])]
+    seen_in_training = np.isin(y[dev], y[train])
+    known = dev[seen_in_training]
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
     model = lightgbm.train(settings, rows, run.recipe.steps, [rows.create_valid(x[known], y[known])], callbacks=[stop])
 
@@ -53,10 +54,12 @@ def tree_features(data: Data, window: int) -> tuple[np.ndarray, int]:
     here, first = np.arange(len(data.labels)), data.first
 
     def lagged(values: np.ndarray, lags: int = LAGS) -> Iterator[np.ndarray]:
-        return (np.where(here - lag >= first, values[np.maximum(here - lag, 0)], np.nan) for lag in range(lags + 1))
+        for lag in range(lags + 1):
+            there = here - lag
+            yield np.where(there >= first, values[there.clip(min=0)], np.nan)
 
     fields = len(data.fitted.vocabularies)
-    categorical = list(np.minimum(data.codes[:, :fields], MOST_CATEGORIES).T)
+    categorical = list(data.codes[:, :fields].clip(max=MOST_CATEGORIES).T)
     numeric = [*data.codes[:, fields:].T, *(lag for column in data.numbers.T for lag in lagged(column))]
     if data.fitted.next:
         categorical = [*lagged(data.classes), *categorical]
