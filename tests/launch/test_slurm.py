@@ -50,6 +50,18 @@ def tiny(brief):
 
 
 @pytest.fixture
+def submit(clone, xpe):
+    """`xpe run --slurm` in this process, which has torch loaded already. Returns what it prints."""
+
+    def call(*words):
+        status, out, err = xpe("run", "--slurm", *words, "--results", "results")
+        assert status == 0, err
+        return out
+
+    return call
+
+
+@pytest.fixture
 def customise(clone, monkeypatch):
     """Have every further Python process run some code first."""
 
@@ -159,7 +171,7 @@ def test_a_worker_without_its_gpu_stops_the_sweep_and_does_not_use_the_cpu(clone
     assert len(list(clone.glob("results/quick/slurm/*_*_0_log.out"))) == 1
 
 
-def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, customise, tiny, xpe, tmp_path):
+def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, submit, customise, tiny, xpe, tmp_path):
     customise(  # so that a fast machine is still training when the blow lands
         "import time\n"
         "if 'SLURM_ARRAY_JOB_ID' in os.environ:\n"
@@ -167,7 +179,7 @@ def test_signalled_requeued_and_killed_workers_end_as_if_undisturbed(clone, cust
         "    Cohort.step = lambda *given, step=Cohort.step: time.sleep(0.1) or step(*given)\n"
     )
     options = ["03", *tiny, "--seeds", "3", "--steps", "80"]
-    assert run("run", "--slurm", *options, "--checkpoint-every", "1").returncode == 0
+    submit(*options, "--checkpoint-every", 1)
     jobs = {
         job["id"]: (clone / "results/quick/runs" / run_id, Path(job["log"])) for run_id, job in ledger(clone).items()
     }
@@ -225,9 +237,9 @@ def test_runs_that_always_fail_are_reported_and_the_rest_finish(clone, customise
 
 
 @pytest.mark.parametrize("how", ["by name", "by the workers' id"])
-def test_cancelling_stops_the_sweep_for_good(clone, tiny, how):
+def test_cancelling_stops_the_sweep_for_good(clone, submit, tiny, how):
     (clone / "slurm" / "site.toml").write_text("max_jobs = 1\n")
-    out = run("run", "--slurm", "03", *tiny, "--seeds", "2", "--steps", "50000", "--checkpoint-every", "1").stdout
+    out = submit("03", *tiny, "--seeds", 2, "--steps", 50_000, "--checkpoint-every", 1)
     until(lambda: list(clone.glob("results/quick/runs/*/checkpoint.pt")))
     assert "0 done, 2 running, 2 queued, 0 failed" in run("status").stdout
     before = ledger(clone)
@@ -238,15 +250,15 @@ def test_cancelling_stops_the_sweep_for_good(clone, tiny, how):
     assert {Job(**job).state({}) for job in before.values()} == {"CANCELLED"}  # also once SLURM has forgotten them
 
 
-def test_submitting_again_duplicates_nothing_and_outlives_an_earlier_cancellation(clone, tiny):
-    options = ["run", "--slurm", "03", *tiny, "--seeds", "1"]
+def test_submitting_again_duplicates_nothing_and_outlives_an_earlier_cancellation(clone, submit, tiny):
+    options = ["03", *tiny, "--seeds", 1]
     (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
-    name = re.search(r"--name=\S+", run(*options).stdout)[0]
+    name = re.search(r"--name=\S+", submit(*options))[0]
     first = ledger(clone)
-    assert "Submitted 0 cohorts" in run(*options).stdout
+    assert "Submitted 0 cohorts" in submit(*options)
     assert ledger(clone) == first
     ask("scancel", name)
-    assert run(*options).returncode == 0
+    submit(*options)
     (clone / "go").touch()
     finish()
     assert run("status").stdout == "2 done, 0 running, 0 queued, 0 failed\n"
@@ -327,20 +339,20 @@ def test_a_site_where_jobs_may_not_submit_jobs_and_python_has_a_wrapper(clone, t
     assert "missing" not in tables(clone / "results")["03_activation_cldr.md"]
 
 
-def test_status_says_that_a_killed_driver_has_stalled_the_sweep(clone, tiny):
+def test_status_says_that_a_killed_driver_has_stalled_the_sweep(clone, submit, tiny):
     (clone / "slurm" / "site.toml").write_text("setup = ['while [ ! -e go ]; do sleep 0.2; done']\n")
-    driver = re.search(r"Job (\d+) goes on", run("run", "--slurm", "03", *tiny, "--seeds", "1").stdout)[1]
+    driver = re.search(r"Job (\d+) goes on", submit("03", *tiny, "--seeds", 1))[1]
     assert "stalled" not in run("status").stdout
     ask("scancel", driver)
     assert f"has stalled: its driver, job {driver}, ended as CANCELLED" in run("status").stdout
 
 
-def test_mistakes_are_explained_before_anything_is_submitted(clone, tiny):
+def test_mistakes_are_explained_before_anything_is_submitted(clone, tiny, xpe):
     for text, cause in {"partiton = 'gpu'": "not 'partiton'", "partition = 'nope'": "nvalid partition"}.items():
         (clone / "slurm" / "site.toml").write_text(text)
-        result = run("run", "--slurm", "03", *tiny)
-        assert (result.returncode, len(result.stderr.splitlines()), cause in result.stderr) == (2, 1, True)
-    assert "as a pattern" in run("run", "--slurm", "03", *tiny, "--results", "out%a").stderr
+        status, _, err = xpe("run", "--slurm", "03", *tiny)
+        assert (status, len(err.splitlines()), cause in err) == (2, 1, True)
+    assert "as a pattern" in xpe("run", "--slurm", "03", *tiny, "--results", "out%a")[2]
     (clone / ".venv").unlink()
     job = ask(
         "sbatch",
