@@ -5,8 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import nbformat
 import pytest
@@ -86,6 +88,18 @@ def test_the_real_data_keeps_its_content(name, monkeypatch, fresh_tasks, tmp_pat
     studies = [study for profile in PROFILES for study in load_studies(Store(ROOT / "results" / profile))]
     recorded = {study.setting.task.name: study.setting.task.content for study in studies}
     assert tasks.identify(name).content == recorded[name]
+
+
+@pytest.mark.parametrize("profile", ["small", "whole"])
+def test_a_controls_forecast_is_near_the_time_that_it_took_on_a_shallow_and_a_deep_backbone(profile):
+    store = Store(ROOT / "results" / profile)
+    studies = [study for study in load_studies(store) if study.name == "09_controls_birmingham"]
+    seconds = defaultdict(list)  # of an ordinary run, as each control's time would have it
+    for item in plan(studies, store):
+        if (record := store.record(item.run)) and record.device == "cpu":
+            seconds[item.run.arm.control].append(record.seconds / item.run.relative_cost)
+    for control in ("no_backbone", "lstm_backbone", "trees"):
+        assert 0.4 < median(seconds[control]) / median(seconds[None]) < 2.5
 
 
 def test_the_readme_shows_the_reports_findings():

@@ -39,7 +39,7 @@ def flop(run: Run, share: float | None = None) -> float:
     cost = _cost(replace(run, arm=arm, seed=0, lr=0.0, parent=None))
     if bare:
         return cost.reading * (1 if share is None else share)
-    return run.arm.departure.cost * (cost.training + cost.test if share is None else share * cost.training)
+    return run.relative_cost * (cost.training + cost.test if share is None else share * cost.training)
 
 
 def account(run: Run) -> Hashable:

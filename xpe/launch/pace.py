@@ -22,14 +22,14 @@ def pace(items: Sequence[Item], running: Sequence[Item], store: Store) -> str:
         done, left[i] = done + round(share * steps), (1 - share, steps)
         if seen := record if record and not record.diverged else said:
             timed[_kind(run)].append((share, seen.seconds))
-            timed[_kind(run)[:-1]].append((share * run.arm.departure.cost, seen.seconds))
+            timed[_kind(run)[:-1]].append((share * run.relative_cost, seen.seconds))
     text = f"{done:,} of {sum(steps for _, steps in left.values()):,} steps done"
     seconds, untimed = 0.0, 0
     for i, item in enumerate(items):
         own, like = timed[_kind(item.run)], timed[_kind(item.run)[:-1]]
         if left[i][0] and like:
             shares, spent = map(sum, zip(*own or like, strict=True))
-            seconds += left[i][0] * spent / shares * (1 if own else item.run.arm.departure.cost)
+            seconds += left[i][0] * spent / shares * (1 if own else item.run.relative_cost)
         untimed += bool(left[i][0] and not like)
     if not seconds:
         return f"{text}; no speed has been measured yet, to give the time left."

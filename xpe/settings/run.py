@@ -86,6 +86,12 @@ class Run:
         return self.arm.departure.read_at or self.recipe.readout
 
     @property
+    def relative_cost(self) -> float:
+        """Roughly, against an ordinary arm in the same setting."""
+        departure = self.arm.departure
+        return departure.cost if departure.backbone else departure.like_layers / self.backbone.layers
+
+    @property
     def cohort(self) -> tuple[Any, ...]:
         """Runs that agree on this see the same batches and can share a pass through the backbone."""
         departure = self.arm.departure
