@@ -21,7 +21,7 @@ class Control:
     grid: tuple[float, ...] = ()  # what a fitted control searches in place of the profile's rates
     rate_means: str = ""  # what the numbers of that grid are, unless learning rates
     cost: float = 1.0  # with a backbone: roughly, against an ordinary run
-    like_layers: float = 0.0  # without one: it takes about as long on a CPU as so many of the backbone's layers
+    like_layers: float = 1.0  # without one: it takes about as long on a CPU as so many of the backbone's layers
     on_labels: str = ""  # a note for its tables on a task with a label
 
     @property
