@@ -111,7 +111,8 @@ def test_a_table_keeps_its_precision_on_other_hardware(run, tmp_path, monkeypatc
 
     records[0].write_text(records[0].read_text().replace(f'"{begun}"', '"bf16+fp32"'))
     assert f"in {'bf16' if has_bf16 else 'fp32'}." in run("03", "--seeds", 4, "--precision", "auto")[1]
-    assert "mixes precisions" in next(tmp_path.glob("*/*/tables/03_*.md")).read_text()
+    for table in ("03_*", "ablation"):
+        assert "mixes precisions (bf16+fp32)" in next(tmp_path.glob(f"*/*/tables/{table}.md")).read_text()
 
 
 @pytest.mark.parametrize("moved", ["an arm", "a seed"])

@@ -8,7 +8,7 @@ import pandas as pd
 from xpe.report import cells
 from xpe.report.analysis import Analysis, Row
 from xpe.report.gather import Key, Outcome
-from xpe.report.notes import describe_setting, on_devices
+from xpe.report.notes import describe_setting, on_rounding
 from xpe.report.settings import setting_names
 from xpe.report.tables import Table
 from xpe.report.verdicts import effect
@@ -63,7 +63,7 @@ def ablation_table(analyses: Sequence[Analysis]) -> Table | None:
         shown[span, "score"] = [cells.number(row.mean, metric) or row.verdict or "" for row in rows]
         shown[span, "difference"] = [cells.difference(row) + "§" * row.rates_differ for row in rows]
         notes.append(f"{name} ({group}; {METRICS[metric].direction}): {describe_setting(members[0].study)}")
-        notes += on_devices({labels[arm]: outcome for arm, outcome in outcomes.items() if outcome})
+        notes += on_rounding({labels[arm]: outcome for arm, outcome in outcomes.items() if outcome})
     if any("§" in cell for (_, name), column in shown.items() if name == "difference" for cell in column):
         notes.append(OTHER_RATE)
     rule = sum(not arm.control for arm in labels)

@@ -79,12 +79,6 @@ class Analysis:
     def records(self) -> list[Record]:
         return [record for outcome in self.outcomes.values() for record in outcome.records]
 
-    @property
-    def precision(self) -> str:
-        """Such as "bf16", or "bf16+fp32" if the runs differ."""
-        used = {each for record in self.records if record.precision for each in record.precision.split("+")}
-        return "+".join(sorted(used))
-
     def rows(self, group: str, metric: str) -> pd.DataFrame:
         return self.table[(self.table["group"] == group) & (self.table["metric"] == metric)]
 

@@ -1,5 +1,6 @@
 """An arm's scores over all its seeds, from the run records."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,6 +57,12 @@ def gather(study: Study, arm: Arm, rate: float | None, store: Store) -> Outcome:
         shared = [key for key in seeds[0][0] if all(key in part for parts in seeds for part in parts)]
         scores = {key: _stacked([_pooled([part[key] for part in parts]) for parts in seeds]) for key in shared}
     return Outcome(rate, ", ".join(problems), states.count("done"), records, scores)
+
+
+def precision(outcomes: Mapping[str, Outcome]) -> str:
+    """Such as "bf16", or "bf16+fp32" if the runs differ."""
+    named = [record.precision for outcome in outcomes.values() for record in outcome.records if record.precision]
+    return "+".join(sorted({each for name in named for each in name.split("+")}))
 
 
 def _state(runs: list[Run], store: Store) -> str:

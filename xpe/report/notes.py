@@ -7,7 +7,7 @@ from itertools import combinations
 import pandas as pd
 
 from xpe.report.analysis import Analysis
-from xpe.report.gather import Outcome
+from xpe.report.gather import Outcome, precision
 from xpe.report.settings import backbone_name
 from xpe.runs.metrics import METRICS
 from xpe.runs.study import Study
@@ -51,9 +51,7 @@ def setting(analysis: Analysis) -> list[str]:
         notes.append(f"Positives are {shares[0]:.2%} of the test events, which is the average precision of a guess.")
     if study.margin:
         notes.append(f"The margin of equivalence is ±{study.margin:g}.")
-    if "+" in analysis.precision:
-        notes.append(f"This table mixes precisions ({analysis.precision}).")
-    notes += on_devices(analysis.outcomes)
+    notes += on_rounding(analysis.outcomes)
     if task.languages:
         notes.append(f"Target languages scored: {', '.join(study.tuned_on or task.languages)}.")
     if task.left_out:
@@ -67,16 +65,18 @@ def setting(analysis: Analysis) -> list[str]:
     return notes
 
 
-def on_devices(outcomes: Mapping[str, Outcome]) -> list[str]:
-    """Training amplifies a device's rounding, which is confounded with the arm where two arms share no device."""
+def on_rounding(outcomes: Mapping[str, Outcome]) -> list[str]:
+    """Training amplifies rounding. A device's is confounded with the arm where two arms share no device."""
+    used = precision(outcomes)
+    notes = [f"This table mixes precisions ({used})."] if "+" in used else []
     arms = defaultdict(list)
     for name, outcome in outcomes.items():
         if devices := {record.device for record in outcome.records if record.precision}:
             arms[tuple(sorted(devices))].append(name)
-    if not any(set(a).isdisjoint(b) for a, b in combinations(arms, 2)):
-        return []
-    each = (f"{' and '.join(devices)} (for {'; '.join(names)})" for devices, names in arms.items())
-    return [f"The arms ran on different devices, which round differently: {', '.join(each)}."]
+    if any(set(a).isdisjoint(b) for a, b in combinations(arms, 2)):
+        each = (f"{' and '.join(devices)} (for {'; '.join(names)})" for devices, names in arms.items())
+        notes.append(f"The arms ran on different devices, which round differently: {', '.join(each)}.")
+    return notes
 
 
 def on_arms(analysis: Analysis) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from xpe.files import write
 from xpe.report import cells, notes
 from xpe.report.analysis import EARLY_LOSS, Analysis
+from xpe.report.gather import precision
 from xpe.report.latex import to_latex
 from xpe.report.markup import escape_markdown, to_csv, to_markdown
 from xpe.report.settings import backbone_name
@@ -41,7 +42,7 @@ def tables(analysis: Analysis) -> dict[str, Table]:
     def add(
         suffix: str, numbers: pd.DataFrame, shown: pd.DataFrame, *remarks: str, printed: pd.DataFrame | None = None
     ) -> None:
-        numbers = numbers.drop(columns="points", errors="ignore").assign(precision=analysis.precision)
+        numbers = numbers.drop(columns="points", errors="ignore").assign(precision=precision(analysis.outcomes))
         text = " ".join(filter(None, [*notes.setting(analysis), *remarks]))
         found[suffix] = Table(numbers, shown, text, f"Claim under test: {experiment.claim}", printed)
 
