@@ -3,6 +3,8 @@
 import json
 import re
 import time
+from datetime import date
+from types import SimpleNamespace
 
 import pytest
 from conftest import FEW, interrupted_at, sweep_of
@@ -73,6 +75,17 @@ def test_a_dry_run_gives_the_hours_and_disk_that_earlier_runs_took(xpe, tiny, tm
     for path in tmp_path.glob("results/quick/runs/*/run.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"precision": "bf16"}))
     assert "matmul rate measured" in xpe("run", *tiny, "--steps", 7, "--dry-run")[1]
+
+
+def test_a_matmul_rate_is_kept_for_its_day_alone(xpe, tiny, monkeypatch):
+    def hours(day, rate):
+        monkeypatch.setattr("xpe.launch.forecast.date", SimpleNamespace(today=lambda: date(2001, 1, day)))
+        monkeypatch.setattr("xpe.model.hardware.matmul_rate", lambda *_: rate)
+        return float(re.search(r"about (\S+) hours", xpe("run", *tiny, "--dry-run")[1])[1].replace(",", ""))
+
+    busy = hours(1, 1e3)
+    assert hours(1, 4e3) == busy > 1
+    assert hours(2, 4e3) == pytest.approx(busy / 4, abs=0.01)
 
 
 def test_the_bar_of_a_large_sweep_ends_full(xpe, tiny, monkeypatch):

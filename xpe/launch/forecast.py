@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 
 from tabulate import tabulate
 
@@ -81,6 +82,7 @@ def _measured(options: Options) -> tuple[float, str]:
         return matmul_rate(1024, hardware), f"{hardware.name} in {hardware.precision}", hardware.device.type
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("OMP_NUM_THREADS")
-    key = ["matmul rate", platform.node(), options.devices[0], options.precision, visible]
+    today = date.today().isoformat()  # a rate that was measured on a busy machine must not last
+    key = ["matmul rate", today, platform.node(), options.devices[0], options.precision, visible]
     rate, name, kind = remembered(key, measure)
     return EFFICIENCY[kind] * rate, f"{EFFICIENCY[kind]:.0%} of the matmul rate measured on this machine's {name}"
