@@ -122,7 +122,7 @@ def parser() -> argparse.ArgumentParser:
             add("--revision", help="its branch, such as seed-01")
             add("--task", help="default sib200")
             add("--backbone", help="in place of the one that the adapter names")
-            add("--languages", metavar="all|CODE,…", help="the target languages, or groups, to score")
+            _add_languages(sub)
         else:
             add("run_dir", type=Path, metavar="RUN_DIR", help="a folder of runs/; the report names each arm's best")
         if command is export:
@@ -156,13 +156,18 @@ def _add_sweep_options(sub: argparse.ArgumentParser, command: object) -> None:
     add("--batch-size", type=int, metavar="N", help="texts, or windows of events, in a step")
     add("--prompt-tokens", type=int, metavar="N", help="text: the prompt's length")
     add("--window", type=int, metavar="N", help="transactions: the events in a window")
-    add("--languages", action="append", metavar="all|CODE,…", help="text: the target languages, or groups, to score")
+    _add_languages(sub)
     add("--margin", type=float, metavar="X", help="of equivalence, in the metric's units")
     add("--checkpoint-every", type=float, metavar="SECONDS", help="default 120")
     add("--results", metavar="DIR", help="default results")
     if command is run:
         add("--dry-run", action="store_true", help="list the runs to do, their hours and disk, and train nothing")
     add("--slurm", action="store_true", help="submit the sweep to SLURM and return")
+
+
+def _add_languages(sub: argparse.ArgumentParser) -> None:
+    purpose = "text: the target languages, or groups, to score"
+    sub.add_argument("--languages", action="append", metavar="all|CODE,…", help=purpose)
 
 
 def _call(argv: Sequence[str] | None) -> int:

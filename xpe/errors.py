@@ -4,6 +4,7 @@ import errno
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from os import PathLike
 
 
 class UserError(ValueError):
@@ -32,14 +33,14 @@ def explained(context: str) -> Iterator[None]:
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
-        names = list(map(str, choices))
-        listed = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
-        raise UserError(f"{name} must be one of {listed}, not {value!r}{nearest(str(value), names)}")
+        known = list(map(str, choices))
+        listed = ", ".join(known if len(known) <= 20 else [*known[:20], "…"])
+        raise UserError(f"{name} must be one of {listed}, not {value!r}{nearest(str(value), known)}")
 
 
-def nearest(misspelt: str, names: Collection[str]) -> str:
+def nearest(misspelt: str, known: Collection[str]) -> str:
     """The end of a message, if a name is near."""
-    folded = {name.casefold(): name for name in names}
+    folded = {name.casefold(): name for name in known}
     begun = [name for name in folded if misspelt and name.startswith(misspelt.casefold())]
     found = get_close_matches(misspelt.casefold(), folded, 1) or begun
     return f"; the nearest is {folded[found[0]]!r}" if found else ""
@@ -67,3 +68,14 @@ def check_share(**values: float) -> None:
     for name, value in values.items():
         if not (isinstance(value, int | float) and 0 <= value <= 1):
             raise UserError(f"{name} must lie between 0 and 1, not {value!r}")
+
+
+def names(key: str, value: object, separator: str | None = None) -> tuple[str, ...]:
+    """One name or path, or several."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str | PathLike) for item in listed):
+        raise UserError(f"{key} must be a name or a list of names, not {value!r}")
+    parts = [part.strip() for item in map(str, listed) for part in (item.split(separator) if separator else [item])]
+    if not any(parts):
+        raise UserError(f"{key} is empty")
+    return tuple(dict.fromkeys(filter(None, parts)))

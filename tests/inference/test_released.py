@@ -14,9 +14,18 @@ from xpe import gen_mlp_head
 from xpe.data import tasks
 
 
-@pytest.mark.parametrize("layout", ["spt", "xpe", "older xpe", "dual"])
+@pytest.mark.parametrize(
+    ("layout", "given", "scored"),
+    [
+        *((layout, [], ["de", "es"]) for layout in ("spt", "xpe", "older xpe", "dual")),
+        ("spt", ["de"], ["de"]),
+        *(("spt", given, ["de", "es"]) for given in (["es", "de"], ["de, es"], ["all,de"])),
+    ],
+)
 @torch.no_grad()
-def test_an_adapter_scores_what_stock_transformers_gives_it(xpe, backbones, tmp_path, fresh_tasks, layout):
+def test_an_adapter_scores_what_stock_transformers_gives_it(
+    xpe, backbones, tmp_path, fresh_tasks, layout, given, scored
+):
     torch.manual_seed(0)
     plain, table, bridge = torch.randn(2, 32), torch.randn(3, 32), gen_mlp_head(32, 16, 32, 2).eval()
     head = bridge.state_dict(prefix="xpe_head.")
@@ -46,7 +55,8 @@ def test_an_adapter_scores_what_stock_transformers_gives_it(xpe, backbones, tmp_
     tensors |= stock.classifier.state_dict(prefix="base_model.classifier.")
     safetensors.torch.save_file(tensors, tmp_path / "adapter_model.safetensors")
     (tmp_path / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": backbones["xlmr"]}))
-    status, out, err = xpe("score", tmp_path, "--task", task, "--precision", "fp32")
+    words = [word for each in given for word in ("--languages", each)]
+    status, out, err = xpe("score", tmp_path, "--task", task, "--precision", "fp32", *words)
     assert (status, "billing, delivery, account" in err) == (0, True)
-    expected = 100 * right[(rows["split"] == "test") & (rows["language"] != "en")].mean()
+    expected = 100 * right[(rows["split"] == "test") & rows["language"].isin(scored)].mean()
     assert pd.read_csv(io.StringIO(out)).set_index("group")["accuracy"]["unseen"] == pytest.approx(expected)

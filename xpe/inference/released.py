@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from torch import Tensor
 
 from xpe.bridges import gen_mlp_head
 from xpe.data import tasks
-from xpe.data.tables import Texts
-from xpe.errors import UserError, check_choice, explained
+from xpe.data.languages import with_languages
+from xpe.errors import UserError, explained, names
 from xpe.model import hub
 from xpe.model.assembly import build_learner
 from xpe.model.hardware import choose
@@ -33,7 +34,7 @@ def score_adapter(
     revision: str | None = None,
     task: str = "sib200",
     backbone: str | None = None,
-    languages: str = "all",
+    languages: str | Sequence[str] = "all",
     device: str = "auto",
     precision: str = "auto",
 ) -> pd.DataFrame:
@@ -49,11 +50,9 @@ def score_adapter(
         }
         spec = hub.identify(backbone or config["base_model_name_or_path"])
     found = tasks.identify(task)
-    if not isinstance(table := tasks.table_of(found), Texts):
+    if found.kind != "text":
         raise UserError(f"{task} is not a text task")
-    for name in (wanted := [] if languages == "all" else languages.split(",")):
-        check_choice("a language, unless it is a group of them,", name, table.language_names)
-    found = replace(found, languages=tuple(code for name in wanted for code in table.language_names[name]))
+    found = with_languages(found, names("--languages", languages, ","))
     run = Run(Arm(ratio=0), found, spec, replace(PAPER_TEXT.recipe, prompt=len(prompt)), 0, PAPER_RATE)
     data, frozen = data_for(run), backbone_for(run, choose(device, precision))
     learner = build_learner(run, data.fitted, frozen.width, frozen.out_width)

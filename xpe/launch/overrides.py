@@ -3,11 +3,10 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xpe.errors import UserError, check_choice, check_count, check_positive, check_type, explained
+from xpe.errors import UserError, check_choice, check_count, check_positive, check_type, explained, names
 from xpe.profiles import PROFILES, Preset, Profile
 from xpe.settings import Arm, Recipe
 from xpe.settings.recipe import foreign_fields
@@ -123,17 +122,6 @@ def _rates(value: Any) -> tuple[float, ...]:
     for rate in rates:
         check_positive(lr=rate)
     return tuple(sorted(rates))
-
-
-def names(key: str, value: Any, separator: str | None = None) -> tuple[str, ...]:
-    """One name or path, or several."""
-    listed = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, str | PathLike) for item in listed):
-        raise UserError(f"{key} must be a name or a list of names, not {value!r}")
-    parts = [part.strip() for item in map(str, listed) for part in (item.split(separator) if separator else [item])]
-    if not any(parts):
-        raise UserError(f"{key} is empty")
-    return tuple(dict.fromkeys(filter(None, parts)))
 
 
 def _beside(file: Path, written: Any, key: str = "") -> Any:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import chain
 
 from xpe.data import tasks
+from xpe.data.languages import check_languages, language_names, with_languages
 from xpe.errors import UserError, check_choice, explained
 from xpe.experiment import Experiment
 from xpe.launch.options import TESTBED_OPTIONS, Options, flag
 from xpe.model import hub
-from xpe.profiles import SIB200_SAMPLE, Profile
+from xpe.profiles import Profile
 from xpe.runs.scripts import OWN_NOISE, Script, load_script
 from xpe.runs.study import Study
 from xpe.settings import Arm, Setting, Task, differences
@@ -51,29 +52,19 @@ def studies_for(scripts: Mapping[str, Script], options: Options) -> list[Study]:
 
 
 def _tasks(names: Sequence[str], profile: Profile) -> list[Task]:
-    found = [tasks.identify(name) for name in names]
-    known = [{"all": [], **tasks.table_of(task).language_names} for task in found]
-    for wanted in profile.targets or ():
-        if any(task.kind == "text" for task in found):
-            check_choice("a language, unless it is a group of them,", wanted, dict.fromkeys(chain(*known)))
-    for i, (task, sets) in enumerate(zip(found, known, strict=True)):
+    found, targets = [tasks.identify(name) for name in names], profile.targets or ()
+    known = {task: language_names(task) for task in found if task.kind == "text"}
+    if known:
+        check_languages(targets, dict.fromkeys(chain(*known.values())))
+    for i, task in enumerate(found):
         if task.left_out:
             print(f"Rows left out of {task.name}: {task.left_out}.")
-        if task.kind == "text":
-            found[i] = replace(task, languages=_languages(task, sets, profile))
+        if task in known:
+            usual = profile.languages.get(task.name, ())
+            for name in usual:
+                check_choice(f"a language of {task.name}", name, known[task])
+            found[i] = with_languages(task, [name for name in targets if name in known[task]] or usual)
     return found
-
-
-def _languages(task: Task, sets: dict[str, list[str]], profile: Profile) -> tuple[str, ...]:
-    """One set of languages has one spelling, and so one run id."""
-    usual = profile.languages.get(task.name, ())
-    for name in usual:
-        check_choice(f"a language of {task.name}", name, sets)
-    wanted = [name for name in profile.targets or () if name in sets] or usual
-    codes = {code for name in wanted for code in sets[name]}
-    if not wanted or "all" in wanted or codes == set(chain(*sets.values())):
-        return ()
-    return SIB200_SAMPLE if codes == set(SIB200_SAMPLE) else tuple(sorted(codes))
 
 
 def _check_options(found: Sequence[Task], options: Options) -> None:
