@@ -14,8 +14,10 @@ from matplotlib.image import imread
 
 from xpe import BASELINE, Arm, Experiment
 from xpe.files import read_json, write_json
+from xpe.report.analysis import analyse
 from xpe.report.page import write_report
 from xpe.report.palette import colour
+from xpe.report.plots import plots
 from xpe.results import Results
 from xpe.runs.catalogue import SUFFIXES, register
 from xpe.runs.plan import plan
@@ -127,6 +129,19 @@ def test_the_best_control_is_that_of_the_same_setting_and_group(tmp_path):
         "not run",
         "bare: −2.0 [−2.0, −2.0], worse",
     ]
+
+
+def test_the_rates_plot_shows_each_finished_search_whatever_became_of_the_other_seeds(tmp_path):
+    arms = {"unfinished": BASELINE, "diverged": Arm(depth=1), "not begun": Arm("mlp")}
+    store, study = Store(tmp_path), Study("t", Experiment("", arms), replace(SETTING, rates=(1e-3, 1e-2)), 4)
+    for rate in study.setting.rates:
+        good, bad = (study.run(arms[name], 0, rate) for name in ("unfinished", "diverged"))
+        store.finish(
+            good, Record(good.id, {}, "done", metrics={"dev": {"nll": rate}}), Files({"unseen/weight": WEIGHTS})
+        )
+        store.finish(bad, Record(bad.id, {}, "diverged"), Files({}))
+    shown = plots(analyse(study, store), store)["_rates"].series
+    assert [(each.label, each.y) for each in shown] == [("unfinished", [1e-3, 1e-2])]
 
 
 def test_results_follow_the_records_and_not_the_last_report(tmp_path):

@@ -41,7 +41,7 @@ def plots(analysis: Analysis, store: Store) -> dict[str, Panel]:
         "_trend": trend(analysis, _setting(analysis)),
         "_pr": _precision(analysis, scored, store),
         "_curves": _curves(analysis, scored),
-        "_rates": _rates(analysis, scored, store),
+        "_rates": _rates(analysis, list(primary.dropna(subset="lr").itertuples()), store),
         "_params": _sizes(analysis, scored if len(scored) > 1 else []),
     }
 
@@ -128,9 +128,9 @@ def _rates(analysis: Analysis, rows: list[Any], store: Store) -> ByArm:
 
     for row in rows:
         search = study.search(study.experiment.arms[row.arm])
-        if len(search) > 1:
+        means = [float(np.mean(list(map(dev_score, runs)))) for runs in search.values()]
+        if len(search) > 1 and not np.isnan(means).all():
             scale = row.lr / analysis.outcomes[row.arm].rate
-            means = [float(np.mean(list(map(dev_score, runs)))) for runs in search.values()]
             series.append(Series(row.arm, _colour(analysis, row.arm), [rate * scale for rate in search], means))
     others = {arm.control: arm.departure.rate_means for arm in study.experiment.arms.values()}
     x = "learning rate" + "".join(f" (for the {name}: {means})" for name, means in others.items() if means)
