@@ -13,7 +13,7 @@ from xpe.runs.metrics import METRICS
 from xpe.runs.study import Study
 
 MATCHED = (
-    "Where a comparison's arms chose different rates, all of them ran at each. "
+    "Where a comparison's arms chose different rates, all of them must run at each. "
     "Better or worse needs the same sign at every rate, and significance at one."
 )
 SETTLING = (
