@@ -117,7 +117,8 @@ def test_the_readme_shows_the_reports_findings():
             study = studies[row["table"]]
             text, layers = study.setting.task.kind == "text", study.setting.backbone.layers
             column, unit = ("Text", "points") if text else (f"Transactions, {layers} layers", "nats")
-            cell = f"**{row['answer']}**<br>{row['effect'].split()[0]} {row['95% interval']}"
+            effect = f"{row['effect'].split()[0]} {row['95% interval']}" if row["effect"] else "unfinished"
+            cell = f"**{row['answer']}**<br>{effect}"
             found.append((row["claim"], row["comparison"], f"{column} ({unit})", cell))
             assert re.search(rf"\| {column} \|.*\| {study.seeds} seeds \|.*results/{profile}/", section)
         reports += b"".join(texts(results.store.root).values()).decode()
